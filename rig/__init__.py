@@ -1,0 +1,21 @@
+"""Runs MPI programs on the tested Open MPI installations, each job in namespaces of its own."""
+
+from rig.hosts import CACHE, CONDA, DEBIAN12, DEBIAN13, HOSTS, ROOT, WORK, Host, RigError
+from rig.job import Btl, Fabric, Job
+from rig.result import Result
+
+__all__ = [
+    "CACHE",
+    "CONDA",
+    "DEBIAN12",
+    "DEBIAN13",
+    "HOSTS",
+    "ROOT",
+    "WORK",
+    "Btl",
+    "Fabric",
+    "Host",
+    "Job",
+    "Result",
+    "RigError",
+]

@@ -1,0 +1,142 @@
+"""One mpirun job: its settings, its command line, and running it."""
+
+import shlex
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from rig.hosts import RIG, ROOT, Host
+from rig.result import Result
+
+Settings = Mapping[str, str | int | None]
+"""Values by name; `None` removes one that the rig would otherwise set."""
+
+
+class Fabric(StrEnum):
+    """What carries a job's traffic."""
+
+    SHM = "shm"
+    """One host, the default memory domains."""
+    POSIX = "posix"
+    SYSV = "sysv"
+    POSIX_CMA = "posix,cma"
+    TCP = "tcp"
+    """One host, everything over loopback."""
+    TWO_HOSTS = "two-hosts"
+    """The ranks split evenly between two simulated hosts, the default memory domains."""
+
+
+class Btl(StrEnum):
+    """Whose code carries it."""
+
+    OURS = "ours"
+    """The plugin as `uct`: from the component path on 4.1, through the preload stub on 5.0."""
+    UCTRS = "uctrs"
+    """The plugin under its second name."""
+    CONTROL = "control"
+    """Open MPI's own shared-memory and TCP BTLs."""
+    STOCK = "stock"
+    """The btl/uct that is built into the 5.0 hosts."""
+    INSTALLED = "installed"
+    """The host's defaults, with the plugin loadable but not asked for."""
+    DEFAULT = "default"
+    """The host's defaults, without the plugin."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A program to run under a host's mpirun."""
+
+    host: Host
+    argv: Sequence[str | Path]
+    fabric: Fabric = Fabric.SHM
+    ranks: int = 2
+    btl: Btl = Btl.OURS
+    mca: Settings = field(default_factory=dict)
+    """MCA parameters, over those that `fabric` and `btl` imply."""
+    env: Settings = field(default_factory=dict)
+    """Environment variables of the ranks."""
+    launcher_env: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables of mpirun, and of the script that makes its namespaces."""
+    options: Sequence[str] = ()
+    """Further arguments of mpirun."""
+    bind: str = "none"
+    cwd: Path = ROOT
+    timeout: float = 60
+
+    def mpirun_arguments(self) -> list[str]:
+        """Everything after `mpirun` on the command line."""
+        words = ["--allow-run-as-root", "-n", str(self.ranks), "--bind-to", self.bind]
+        crowded: Settings = {}
+        if self.ranks > 2:
+            words.append("--oversubscribe")
+            crowded = {"mpi_yield_when_idle": 1}
+        for name, value in {**crowded, **self._selection(), **self.mca}.items():
+            if value is not None:
+                words += ["--mca", name, str(value)]
+        for name, value in {**self._loading(), **self.env}.items():
+            if value is not None:
+                words += ["-x", f"{name}={value}"]
+        return [*words, *self.options, *map(str, self.argv)]
+
+    def run(self) -> Result:
+        """Runs the job to its end or its timeout; no process outlives it."""
+        script = RIG / ("two-hosts" if self.fabric is Fabric.TWO_HOSTS else "one-host")
+        command = self.host.enter([script, self.host.tool("mpirun"), *self.mpirun_arguments()])
+        variables = {"LIMIT": str(self.timeout), **self.launcher_env}
+        if self.fabric is Fabric.TWO_HOSTS:
+            variables.setdefault("SLOTS", str((self.ranks + 1) // 2))
+
+        start = time.monotonic()
+        done = subprocess.run(
+            command,
+            env=self.host.environment() | variables,
+            cwd=self.cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=self.timeout + 30,
+        )
+        shown = shlex.join(["env", *(f"{k}={v}" for k, v in variables.items()), *command])
+        return Result(shown, done.returncode, done.stdout, done.stderr, time.monotonic() - start)
+
+    def _selection(self) -> Settings:
+        if self.btl in (Btl.INSTALLED, Btl.DEFAULT):
+            return {}
+        if self.btl is Btl.CONTROL:
+            return self._control()
+        automatic = self.fabric in (Fabric.SHM, Fabric.TWO_HOSTS)
+        return {
+            "pml": "ob1",
+            "btl": "self,uctrs" if self.btl is Btl.UCTRS else "self,uct",
+            "osc": "rdma",
+            "btl_uct_memory_domains": None if automatic else self.fabric.value,
+            "btl_uct_report": None if self.btl is Btl.STOCK else 1,
+        }
+
+    def _control(self) -> Settings:
+        old = self.host.series == "4.1"
+        shared = "vader" if old else "sm"
+        # 4.1's osc/rdma cannot run over btl/tcp.
+        networked = {"pml": "ob1", "osc": "pt2pt" if old else "rdma"}
+        if self.fabric is Fabric.TCP:
+            return networked | {"btl": "self,tcp", "btl_tcp_if_include": "lo"}
+        if self.fabric is Fabric.TWO_HOSTS:
+            return networked | {"btl": f"self,{shared},tcp"}
+        return {"pml": "ob1", "osc": "rdma", "btl": f"self,{shared}"}
+
+    def _loading(self) -> Settings:
+        if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):
+            return {}
+        if self.host.series == "5.0" and self.btl is not Btl.UCTRS:
+            return {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so"))}
+        return component_path(self.host)
+
+
+def component_path(host: Host) -> Settings:
+    """The variable that adds the plugin's folder to those in which `host` finds components."""
+    return {"OMPI_MCA_mca_base_component_path": f"{host.plugin().parent}:{host.components}"}
