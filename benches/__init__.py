@@ -1,0 +1,1 @@
+"""Measures the plugin beside the other transports that Open MPI can load."""

@@ -1,0 +1,63 @@
+"""Compares the plugin with its peers on conda-forge's Open MPI; results go to target/bench."""
+
+import argparse
+import sys
+
+from benches import footprint, helper, instructions, raw, sweep, table, threads
+from benches.contenders import PATHS
+from benches.options import Options
+from benches.output import Report
+from rig import RigError
+
+# Each benchmark, with its default number of pairs.
+BENCHMARKS = {
+    "table": (table, 31),
+    "sweep": (sweep, 6),
+    "raw": (raw, 15),
+    "instructions": (instructions, 1),
+    "threads": (threads, 5),
+    "footprint": (footprint, 31),
+    "helper": (helper, 31),
+}
+
+
+def _words(text: str) -> list[str]:
+    return text.split(",")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benches",
+        description=__doc__,
+        epilog="\n".join(f"{name:13} {module.__doc__}" for name, (module, _) in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("benchmark", nargs="?", choices=BENCHMARKS, default="table")
+    add("--pairs", type=int, help="rounds of launches")
+    add("--paths", type=_words, default=PATHS, help="node,tcp")
+    add("--cases", type=_words, default=[], help="names or patterns: lat:8,put:4097:cold,'bw:*'")
+    add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="for ours")
+    add("-x", dest="env", action="append", default=[], metavar="NAME=VALUE", help="for ours")
+    args = parser.parse_args()
+    if not set(args.paths) <= set(PATHS):
+        parser.error(f"the paths are {', '.join(PATHS)}")
+    if args.pairs is not None and args.pairs < 1:
+        parser.error("--pairs must be at least 1")
+    if not all("=" in pair for pair in args.env):
+        parser.error("-x takes NAME=VALUE")
+
+    module, pairs = BENCHMARKS[args.benchmark]
+    env = dict(pair.split("=", 1) for pair in args.env)
+    options = Options(args.pairs or pairs, args.paths, args.cases, dict(args.mca), env)
+    # A partial run leaves the files of the last full one alone.
+    partial = args.cases or len(args.paths) < len(PATHS)
+    report = Report(f"{args.benchmark}-partial" if partial else args.benchmark)
+    report.save(options, module.run(options, report))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except RigError as error:
+        sys.exit(str(error))

@@ -1,0 +1,95 @@
+"""The transports that are compared, and one launch of a benchmark on each."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rig import CONDA, Btl, Fabric, Job, Result, RigError
+from rig.job import Settings
+
+SOURCES = Path(__file__).resolve().parent
+PATHS = ("node", "tcp")
+
+_READING = re.compile(r"^(\S+) ([\d.e+-]+) (?:us|ms|M/s|GB/s|MiB)$", re.MULTILINE)
+_COUNTER_OF_KIND = {
+    "put": "puts",
+    "putrate": "puts",
+    "putbw": "puts",
+    "get": "gets",
+    "fadd": "atomics",
+    "busy": "atomics",
+}
+
+
+def kind(case: str) -> str:
+    """`lat` of `lat:8:cold`."""
+    return case.split(":")[0]
+
+
+def one_sided(case: str) -> bool:
+    return kind(case) in (*_COUNTER_OF_KIND, "cas")
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way to carry a job on conda's Open MPI."""
+
+    name: str
+    btl: Btl
+    fabric: Fabric
+    mca: Settings = field(default_factory=dict)
+    env: Settings = field(default_factory=dict)
+
+    def tuned(self, mca: Settings, env: Settings | None = None) -> "Contender":
+        return replace(self, mca={**self.mca, **mca}, env={**self.env, **(env or {})})
+
+    def run(self, argv: Sequence[str | Path], ranks: int = 2, bind: str = "core") -> Result:
+        """Runs a job that must succeed. mpirun's own default for two ranks is to bind to cores."""
+        job = Job(CONDA, argv, self.fabric, ranks, self.btl, self.mca, self.env)
+        job = replace(job, bind=bind, timeout=60)
+        result = job.run()
+        # Open MPI's emulation of one-sided calls over btl/sm and btl/tcp crashes now and then.
+        for _ in range(0 if self.btl is Btl.OURS else 2):
+            if result.crashed:
+                print(f"{self.name} crashed, and is launched again", file=sys.stderr)
+                result = job.run()
+        if result.status:
+            raise RigError(f"{self.name} failed:\n{result}")
+        return result
+
+    def measure(
+        self, source: str, cases: Sequence[str], ranks: int = 2, bind: str = "core"
+    ) -> dict[str, float]:
+        """The values that one launch of a program in this folder prints, by case."""
+        result = self.run([CONDA.compile(SOURCES / source), *cases], ranks, bind)
+        if self.btl is Btl.OURS:
+            for counter in {"sends", *(_COUNTER_OF_KIND.get(kind(c), "sends") for c in cases)}:
+                if not result.total[counter]:
+                    raise RigError(f"the plugin counted no {counter}:\n{result}")
+        return {case: float(value) for case, value in _READING.findall(result.stdout)}
+
+
+# Without `any`, Open MPI declines UCX on a machine that has no Mellanox device.
+_UCX: Settings = {
+    "pml": "ucx",
+    "osc": "ucx",
+    "btl": "self",
+    "opal_common_ucx_tls": "any",
+    "opal_common_ucx_devices": "any",
+}
+
+OURS = {
+    "node": Contender("ours", Btl.OURS, Fabric.SHM),
+    "tcp": Contender("ours", Btl.OURS, Fabric.TCP),
+}
+STOCK = Contender("stock uct", Btl.STOCK, Fabric.POSIX)
+OWN_BTL = {
+    "node": Contender("btl/sm", Btl.CONTROL, Fabric.SHM),
+    "tcp": Contender("btl/tcp", Btl.CONTROL, Fabric.TCP),
+}
+UCX = {
+    "node": Contender("ucx", Btl.DEFAULT, Fabric.SHM, _UCX),
+    "tcp": Contender("ucx", Btl.DEFAULT, Fabric.TCP, _UCX, {"UCX_TLS": "tcp,self"}),
+}

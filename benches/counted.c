@@ -1,0 +1,55 @@
+/* 8-byte messages for callgrind to count: counted MESSAGES FLAG_FILE
+ *
+ * Rank 0 collects only inside MPI_Send, and rank 1 only inside MPI_Recv. The ranks take turns
+ * through a word in FLAG_FILE, outside MPI, so a send always finds room and a receive finds exactly
+ * its message on the first poll: no waiting is counted. */
+#include <fcntl.h>
+#include <mpi.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <valgrind/callgrind.h>
+
+enum { WARM_UP = 1000 };
+static int rank;
+static atomic_long *turn;
+
+static void require(int ok, const char *what) {
+    if (!ok) {
+        fprintf(stderr, "counted: %s\n", what);
+        MPI_Abort(MPI_COMM_WORLD, 3);
+    }
+}
+
+static void take_turn(long message) {
+    uint64_t data = rank ? 0 : message;
+    while (atomic_load(turn) != 2 * message + rank) sched_yield();
+    CALLGRIND_TOGGLE_COLLECT;
+    if (rank == 0) MPI_Send(&data, 1, MPI_UINT64_T, 1, 0, MPI_COMM_WORLD);
+    else MPI_Recv(&data, 1, MPI_UINT64_T, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    CALLGRIND_TOGGLE_COLLECT;
+    require(data == (uint64_t)message, "wrong data");
+    atomic_store(turn, 2 * message + rank + 1);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    require(argc == 3, "usage: counted MESSAGES FLAG_FILE");
+    turn = mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[2], O_RDWR), 0);
+    require(turn != MAP_FAILED, "cannot map the flag file");
+    for (int i = 0; i < WARM_UP; i++) MPI_Barrier(MPI_COMM_WORLD);
+
+    CALLGRIND_START_INSTRUMENTATION;
+    for (long i = 0, count = WARM_UP + atol(argv[1]); i < count; i++) {
+        if (i == WARM_UP) CALLGRIND_ZERO_STATS;
+        take_turn(i);
+    }
+    CALLGRIND_DUMP_STATS;
+    CALLGRIND_STOP_INSTRUMENTATION;
+    MPI_Barrier(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
