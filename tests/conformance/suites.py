@@ -1,0 +1,141 @@
+"""The suites: their tests, and how each test says that it failed."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from rig import Result, RigError
+from tests.conformance import fetch
+
+WHOLE = "*"
+"""Stands for every part of a test, among the parts that failed."""
+
+Judge = Callable[[Result, Path], set[str]]
+"""From a job and the folder that it ran in, the parts of a test that failed."""
+
+
+@dataclass(frozen=True)
+class Test:
+    """One job."""
+
+    name: str
+    argv: Sequence[str | Path]
+    judge: Judge
+    ranks: int = 2
+    timeout: float = 60
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Input files, by name."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    tests: Callable[[], Iterator[Test]]
+    counters: Sequence[str] = ("sends",)
+    """The plugin's counters that a run of the whole suite must raise."""
+
+
+def _unless(passed: object) -> set[str]:
+    return set() if passed else {WHOLE}
+
+
+def _installed(program: str, package: str) -> str:
+    path = shutil.which(program)
+    if not path:
+        raise RigError(f"{program} is missing: install Debian's {package}")
+    return path
+
+
+def _judge_unittest(result: Result, _: Path) -> set[str]:
+    failed = set(re.findall(r"^(?:FAIL|ERROR): \w+ \(([\w.]+)\)", result.stderr, re.MULTILINE))
+    finished = len(re.findall(r"Ran [1-9]\d* tests? in", result.stderr)) == 2
+    return failed if finished and (failed or result.status == 0) else {WHOLE}
+
+
+def _mpi4py() -> Iterator[Test]:
+    folder = fetch.mpi4py()
+    groups = {
+        "p2p": "test_p2p",
+        "rma": "test_rma.py",
+        "rma-requests": "test_rma_nb",
+        "windows": "test_win",
+        "collectives": "test_cco",
+        "threads": "test_threads",
+    }
+    for name, modules in groups.items():
+        main = [sys.executable, str(folder / "test/main.py"), "--no-builddir", "-i", modules]
+        yield Test(name, main, _judge_unittest, env={"PYTHONPATH": str(folder / "site")})
+
+
+def _judge_netpipe(result: Result, _: Path) -> set[str]:
+    passes = result.output.count("Integrity check passed")
+    return _unless(result.status == 0 and passes > 30 and "check failed" not in result.output)
+
+
+def _netpipe() -> Iterator[Test]:
+    argv = [_installed("NPopenmpi", "netpipe-openmpi"), "-i", "-n", "20", "-u", "8388608"]
+    yield Test("integrity", argv, _judge_netpipe)
+
+
+def _judge_hpcc(result: Result, folder: Path) -> set[str]:
+    output = folder / "hpccoutf.txt"
+    text = output.read_text() if output.exists() else ""
+    return _unless(result.status == 0 and "\nSuccess=1\n" in text and "FAILED" not in text)
+
+
+def _hpcc() -> Iterator[Test]:
+    program = _installed("hpcc", "hpcc")
+    example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+    if not example.exists():
+        raise RigError(f"{example} is missing: dpkg is set to leave out documentation")
+    one_by_two = re.sub(r"^2(?= +Ps)", "1", example.read_text(), flags=re.MULTILINE)
+    env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    yield Test("1x2", [program], _judge_hpcc, env=env, files={"hpccinf.txt": one_by_two})
+
+
+def _judge_mpich(result: Result, _: Path) -> set[str]:
+    return _unless(result.status == 0 and "no errors" in result.stdout.lower())
+
+
+def _mpich_list(top: Path, folder: Path, file: str) -> Iterator[Test]:
+    """The tests of a list and of the folders that it names, less those that were not built."""
+    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    for line in (folder / file).read_text().splitlines():
+        words = line.partition("#")[0].split()
+        program = folder / words[0] if words else None
+        if program and program.is_dir():
+            yield from _mpich_list(top, program, file)
+        elif program and program.exists():
+            settings = [word.split("=", 1) for word in words[2:] if "=" in word]
+            if any(key == "mem" and float(value) > gigabytes / 2 for key, value in settings):
+                continue
+            arguments = [value for key, value in settings if key == "arg"]
+            name = " ".join([str(program.relative_to(top)), f"n={words[1]}", *arguments])
+            yield Test(name, [program, *arguments], _judge_mpich, int(words[1]), timeout=8)
+
+
+def _mpich(parts: Sequence[str], file: str) -> Iterator[Test]:
+    for folder in map(fetch.mpich, parts):
+        # Lines that differ only in MPICH's own variables are one test here.
+        yield from {test.name: test for test in _mpich_list(folder, folder, file)}.values()
+
+
+_ALL_COUNTERS = ("sends", "puts", "gets", "atomics")
+
+SUITES = {
+    "mpi4py": Suite(_mpi4py, _ALL_COUNTERS),
+    "netpipe": Suite(_netpipe),
+    "hpcc": Suite(_hpcc),
+    "pt2pt": Suite(partial(_mpich, ["pt2pt"], "testlist")),
+    "rma": Suite(partial(_mpich, ["rma"], "testlist"), _ALL_COUNTERS),
+    "threads": Suite(partial(_mpich, ["threads"], "testlist")),
+    "coll": Suite(partial(_mpich, ["coll"], "testlist")),
+    "datatypes": Suite(partial(_mpich, ["pt2pt", "rma"], "testlist.dtp")),
+}
+QUICK = ("mpi4py", "netpipe", "hpcc")
+DEFAULT = (*QUICK, "pt2pt", "rma", "threads")
