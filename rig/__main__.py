@@ -1,4 +1,4 @@
-"""Runs one program by hand: python -m rig --host conda --fabric tcp tests/mpi/messages.c sizes"""
+"""Runs one program by hand: python -m rig --fabric tcp tests/mpi/programs/messages.c sizes"""
 
 import argparse
 import sys

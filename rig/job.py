@@ -82,18 +82,24 @@ class Job:
                 words += ["-x", f"{name}={value}"]
         return [*words, *self.options, *map(str, self.argv)]
 
+    def command(self) -> list[str]:
+        """The whole command, to be run in `cwd` with the host's environment."""
+        variables = {"LIMIT": str(self.timeout)}
+        script = "one-host"
+        if self.fabric is Fabric.TWO_HOSTS:
+            variables["SLOTS"] = str((self.ranks + 1) // 2)
+            script = "two-hosts"
+        variables |= self.launcher_env
+        launch = self.host.enter([RIG / script, self.host.tool("mpirun"), *self.mpirun_arguments()])
+        return ["env", *(f"{name}={value}" for name, value in variables.items()), *launch]
+
     def run(self) -> Result:
         """Runs the job to its end or its timeout; no process outlives it."""
-        script = RIG / ("two-hosts" if self.fabric is Fabric.TWO_HOSTS else "one-host")
-        command = self.host.enter([script, self.host.tool("mpirun"), *self.mpirun_arguments()])
-        variables = {"LIMIT": str(self.timeout), **self.launcher_env}
-        if self.fabric is Fabric.TWO_HOSTS:
-            variables.setdefault("SLOTS", str((self.ranks + 1) // 2))
-
+        command = self.command()
         start = time.monotonic()
         done = subprocess.run(
             command,
-            env=self.host.environment() | variables,
+            env=self.host.environment(),
             cwd=self.cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -101,8 +107,8 @@ class Job:
             errors="replace",
             timeout=self.timeout + 30,
         )
-        shown = shlex.join(["env", *(f"{k}={v}" for k, v in variables.items()), *command])
-        return Result(shown, done.returncode, done.stdout, done.stderr, time.monotonic() - start)
+        seconds = time.monotonic() - start
+        return Result(shlex.join(command), done.returncode, done.stdout, done.stderr, seconds)
 
     def _selection(self) -> Settings:
         if self.btl in (Btl.INSTALLED, Btl.DEFAULT):

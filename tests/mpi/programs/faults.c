@@ -1,0 +1,133 @@
+/* Two ranks, and something that goes wrong for rank 0's traffic to rank 1. */
+#include "check.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+enum { SIZE = 1000 };
+
+static void exchange(size_t size) {
+    uint8_t *out = allocate(size), *in = allocate(size);
+    fill(out, size, rank);
+    MPI_Sendrecv(out, size, MPI_BYTE, partner(), 0, in, size, MPI_BYTE, partner(), 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    CHECK(holds(in, size, partner()), "%zu bytes", size);
+    free(out), free(in);
+}
+
+/* Starts "send" or "get" towards a rank 1 that can never answer, and must not get to its end. */
+static void in_vain(struct window *w, const char *operation) {
+    static uint8_t bytes[SIZE];
+    if (!strcmp(operation, "get")) {
+        get_bytes(w, bytes, SIZE, 1, 0);
+        MPI_Win_flush(1, w->win);
+    } else {
+        for (size_t sent = 0; sent < 256 * MIB; sent += SIZE)
+            MPI_Send(bytes, SIZE, MPI_BYTE, 1, 0, WORLD);
+    }
+    CHECK(false, "%s was reported done", operation);
+}
+
+/* Both ranks have used a window. Rank 1 returns at once, rank 0 once rank 1 is out of MPI. */
+static struct window acquainted(void) {
+    struct window w = open_window(CREATED, SIZE, 0);
+    MPI_Win_lock_all(0, w.win);
+    fetch_add(&w, 1, partner(), 0);
+    atomic_int *ready = shared_counter();
+    ++*ready;
+    CHECK(reached_outside_mpi(ready, 2), "the peer did not leave the barrier");
+    return w;
+}
+
+CASE(killed) {
+    struct window w = acquainted();
+    if (rank == 1) raise(SIGKILL);
+    pause_for(0.3);
+    in_vain(&w, argument);
+}
+
+/* Both ranks run the command in $CUT_LINK. */
+CASE(cut) {
+    struct window w = acquainted();
+    const char *command = getenv("CUT_LINK");
+    CHECK(command && system(command) == 0, "$CUT_LINK failed");
+    pause_for(0.3);
+    if (rank == 0) in_vain(&w, argument);
+    MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void stop_for(int seconds) {
+    timer_t timer;
+    struct sigevent resume = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
+    CHECK(timer_create(CLOCK_MONOTONIC, &resume, &timer) == 0, "timer_create: %m");
+    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = seconds}, NULL);
+    raise(SIGSTOP);
+    timer_delete(timer);
+}
+
+/* Rank 1 is stopped for the argument's seconds, with full queues and a get waiting for it. */
+CASE(stopped) {
+    enum { MESSAGES = 12000 };
+    static MPI_Request requests[MESSAGES];
+    static uint8_t bytes[SIZE];
+    struct window w = acquainted();
+    if (rank == 1) {
+        stop_for(atoi(argument));
+        for (int i = 0; i < scaled(MESSAGES); i++) {
+            MPI_Recv(bytes, SIZE, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            CHECK(holds(bytes, SIZE, 1), "message %d", i);
+        }
+    } else {
+        int64_t word;
+        pause_for(0.1);
+        fill(bytes, SIZE, 1);
+        for (int i = 0; i < scaled(MESSAGES); i++)
+            MPI_Isend(bytes, SIZE, MPI_BYTE, 1, 0, WORLD, &requests[i]);
+        get_bytes(&w, &word, 8, 1, 0);
+        MPI_Win_flush(1, w.win);
+        CHECK(word == 1, "the get gave %ld", word);
+        MPI_Waitall(scaled(MESSAGES), requests, MPI_STATUSES_IGNORE);
+    }
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
+
+/* As the first case: rank 1 is stopped when rank 0 makes first contact. */
+CASE(stopped_at_first) {
+    if (rank == 1) stop_for(atoi(argument));
+    else pause_for(0.2);
+    exchange(SIZE);
+}
+
+/* As the first case: rank 0 has no descriptor left for its first contact. */
+CASE(no_descriptors) {
+    if (rank == 0) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256});
+        while (open("/dev/null", O_RDONLY) >= 0) {}
+    } else {
+        MPI_Probe(0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    exchange(SIZE);
+}
+
+/* As the first case: /dev/shm, which must be a small one, fills up after MPI_Init. */
+CASE(no_shared_memory) {
+    static const char block[4096];
+    int file = open("/dev/shm", O_TMPFILE | O_WRONLY, 0600);
+    CHECK(file >= 0, "/dev/shm: %m");
+    for (size_t written = 0; write(file, block, sizeof block) > 0; written += sizeof block)
+        CHECK(written < 256 * MIB, "/dev/shm is too large to fill");
+    for (size_t size = 1; size <= 16 * MIB; size *= 4) exchange(size);
+}
+
+int main(int argc, char **argv) {
+    static const struct test_case cases[] = {
+        {"killed", killed},
+        {"cut", cut},
+        {"stopped", stopped},
+        {"stopped_at_first", stopped_at_first},
+        {"no_descriptors", no_descriptors},
+        {"no_shared_memory", no_shared_memory},
+    };
+    return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
+}

@@ -1,0 +1,41 @@
+/* Messages between a job and two ranks that it spawns. */
+#include "check.h"
+
+enum { SIZE = 300000 };
+static char *program;
+
+static void greet(MPI_Comm others, bool child) {
+    static uint8_t out[SIZE], in[SIZE];
+    MPI_Comm all;
+    int me, count;
+    MPI_Intercomm_merge(others, child, &all);
+    MPI_Comm_rank(all, &me);
+    MPI_Comm_size(all, &count);
+    for (int shift = 1; shift < count; shift++) {
+        int to = (me + shift) % count, from = (me + count - shift) % count;
+        fill(out, SIZE, seed_of(me, to));
+        MPI_Sendrecv(out, SIZE, MPI_BYTE, to, 0, in, SIZE, MPI_BYTE, from, 0, all, MPI_STATUS_IGNORE);
+        CHECK(holds(in, SIZE, seed_of(from, me)), "message from %d to %d", from, me);
+    }
+    MPI_Comm_free(&all);
+    MPI_Comm_disconnect(&others);
+}
+
+CASE(parent) {
+    MPI_Comm children;
+    MPI_Comm_spawn(program, (char *[]){"child", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &children,
+                   MPI_ERRCODES_IGNORE);
+    greet(children, false);
+}
+
+CASE(child) {
+    MPI_Comm parents;
+    MPI_Comm_get_parent(&parents);
+    greet(parents, true);
+}
+
+int main(int argc, char **argv) {
+    static const struct test_case cases[] = {{"parent", parent}, {"child", child}};
+    program = argv[0];
+    return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
+}

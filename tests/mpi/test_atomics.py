@@ -1,0 +1,45 @@
+"""Accumulates, fetch-and-op and compare-and-swap through osc/rdma."""
+
+import pytest
+
+from rig import Fabric
+from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, assert_lane, each_flavour, on
+
+ATOMICS = "atomics served"
+
+
+@on([*MAIN_FABRICS, Fabric.SYSV])
+def test_every_operation_on_every_type(site: Site) -> None:
+    result = site.passes(f"atomics {each_flavour('operations', 'arrays')}", ATOMICS)
+    assert_lane(result, "atomics software")
+
+
+@on(MAIN_FABRICS)
+def test_compare_and_swap(site: Site) -> None:
+    site.passes(f"atomics {each_flavour('swaps', 'swap_counters')}", "puts gets served")
+
+
+@on(ONE_HOST)
+def test_contended_counters(site: Site) -> None:
+    site.passes(f"atomics {each_flavour('counters', 'locks')}", ATOMICS)
+
+
+@on([Fabric.TWO_HOSTS])
+@pytest.mark.parametrize("mapping", ["slot", "node"])
+def test_owner_neighbour_and_remote_ranks_contend(site: Site, mapping: str) -> None:
+    line = f"atomics scale=20 {each_flavour('counters', 'locks')}"
+    site.passes(line, ATOMICS, options=["--map-by", mapping])
+
+
+@on(MAIN_FABRICS)
+@pytest.mark.parametrize(
+    ("parameter", "value"), [("osc_rdma_acc_use_amo", 0), ("osc_rdma_acc_single_intrinsic", 1)]
+)
+def test_other_paths_of_osc_rdma(site: Site, parameter: str, value: int) -> None:
+    line = "atomics scale=10 operations swaps counters swap_counters"
+    site.passes(line, "served", mca={parameter: value})
+
+
+@on(MAIN_FABRICS)
+def test_rank_polls_its_own_window(site: Site) -> None:
+    site.passes(f"atomics {each_flavour('polling')}", ATOMICS)

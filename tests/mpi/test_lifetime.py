@@ -1,0 +1,83 @@
+"""How jobs start and end: alone, crowded, spawned, and with nothing left behind."""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from rig import DEBIAN12, Btl, Fabric
+from tests.mpi.harness import (
+    MAIN_FABRICS,
+    NO_REPORT,
+    ONE_HOST,
+    Site,
+    assert_passed_or_explained,
+    on,
+)
+
+
+@on([*MAIN_FABRICS, Fabric.SYSV])
+def test_exit_is_silent_and_leaves_nothing(site: Site) -> None:
+    line = "hello remains messages window"
+    result = site.passes(line, counting="", mca=NO_REPORT)
+    assert result.stderr == "", str(result)
+    control = site.passes(line, counting="", btl=Btl.CONTROL)
+    remains = re.compile("after finalize: .*")
+    assert remains.findall(result.stdout) == remains.findall(control.stdout), str(result)
+
+
+@on(MAIN_FABRICS)
+def test_teardown_with_a_slow_rank(site: Site) -> None:
+    for seed in range(3):
+        result = site.passes(f"atomics teardown:{seed}", "atomics", ranks=4)
+        assert result.stderr.splitlines() == result.report, str(result)
+
+
+@on(ONE_HOST)
+def test_lone_rank(site: Site) -> None:
+    site.passes("hello messages window window:allocated", counting="", ranks=1)
+
+
+@on()
+def test_lone_rank_without_self_or_without_a_domain(site: Site) -> None:
+    line = "hello messages window"
+    for mca in ({"btl": "uct"}, {"btl_uct_memory_domains": "none"}):
+        result = site.run(line, ranks=1, mca=mca, timeout=20)
+        assert_passed_or_explained(result, line, "(?i)reach|MPI_ERR|btl")
+
+
+@on()
+def test_64_ranks(site: Site) -> None:
+    result = site.passes("messages everyone:5000", ranks=64, timeout=180)
+    assert all(counts["receives"] >= 63 for counts in result.counts.values()), str(result)
+    assert len(result.counts) == 64, str(result)
+    assert len(result.report) <= 64 + 20, str(result)
+
+
+@on(ONE_HOST)
+def test_spawn(site: Site) -> None:
+    options = ["--oversubscribe"]
+    result = site.passes("spawn parent", options=options, mca={"mpi_yield_when_idle": 1})
+    assert "ok child" in result.stdout, str(result)
+
+
+def _first_owner(error: ElementTree.Element) -> str:
+    """The innermost library of an error's stack, C runtime and Valgrind aside."""
+    libraries = (Path(frame.findtext("obj", "")).name for frame in error.iterfind("stack[1]/frame"))
+    return next((name for name in libraries if not re.match(r"vgpreload|libc\.|ld-", name)), "")
+
+
+@on(hosts=[DEBIAN12])
+def test_valgrind_finds_nothing_in_the_plugin(site: Site, tmp_path: Path) -> None:
+    valgrind = [
+        *("valgrind", "--leak-check=full", "--show-leak-kinds=definite", "--keep-debuginfo=yes"),
+        *("--fair-sched=yes", "--xml=yes", f"--xml-file={tmp_path}/%p.xml"),
+    ]
+    # Valgrind does not see what another process writes by cma.
+    mca = {"btl_uct_memory_domains": "posix"}
+    site.passes("hello messages window", "sends puts gets atomics", valgrind, mca=mca, timeout=120)
+
+    logs = list(tmp_path.glob("*.xml"))
+    assert len(logs) == 2
+    errors = [error for log in logs for error in ElementTree.parse(log).iterfind("error")]
+    ours = [error for error in errors if "btl_uct" in _first_owner(error)]
+    assert not ours, "\n".join(ElementTree.tostring(error, "unicode") for error in ours[:3])

@@ -1,0 +1,130 @@
+"""No setting hangs or crashes a job, and a wrong one is named."""
+
+from pathlib import Path
+
+import pytest
+
+from rig import CONDA, DEBIAN12, Fabric
+from tests.mpi.harness import (
+    NO_REPORT,
+    ONE_HOST,
+    Site,
+    assert_lane,
+    assert_passed_or_explained,
+    assert_said_once,
+    assert_stopped,
+    on,
+)
+
+HELLO = "hello messages window"
+UNREACHABLE = "(?i)reach"
+
+
+@on()
+@pytest.mark.parametrize(
+    ("parameter", "value", "valid"),
+    [
+        ("memory_domains", "psoix", "posix"),
+        ("memory_domains", "posix,mlx5_77", "sysv"),
+        ("memory_domains", "posi", "posix"),
+        ("transports", "rc_vrebs", "tcp"),
+        ("connection_domains", "tpc", "tcp"),
+        ("num_contexts_per_module", "1000", "64"),
+        ("num_contexts_per_module", "-7", "64"),
+    ],
+)
+def test_wrong_value_is_named_once(site: Site, parameter: str, value: str, valid: str) -> None:
+    result = site.run(HELLO, ranks=4, mca={**NO_REPORT, f"btl_uct_{parameter}": value}, timeout=20)
+    wrong = value.split(",")[-1] + r"\b"
+    assert_stopped(result, f"btl_uct_{parameter}", wrong, valid)
+    assert_said_once(result, wrong)
+
+
+LIMITS = (
+    "eager_limit",
+    "rndv_eager_limit",
+    "max_send_size",
+    "put_limit",
+    "get_limit",
+    "rdma_pipeline_send_length",
+    "rdma_pipeline_frag_size",
+    "min_rdma_pipeline_size",
+)
+EXTREMES: dict[str, dict[str, int]] = {
+    "all-zero": dict.fromkeys(LIMITS, 0),
+    "all-one": dict.fromkeys(LIMITS, 1),
+    "all-small": dict.fromkeys(LIMITS, 100),
+    "all-huge": dict.fromkeys(LIMITS, 2**40),
+    "eager-above-max-send": {"eager_limit": 2**20, "max_send_size": 1000},
+    "send-only": {"flags": 1, "atomic_flags": 0},
+    "alignments": {"put_alignment": 4096, "get_alignment": 3},
+}
+
+
+@on(ONE_HOST)
+@pytest.mark.parametrize("extreme", EXTREMES)
+def test_extreme_generic_limits(site: Site, extreme: str) -> None:
+    mca = {f"btl_uct_{name}": value for name, value in EXTREMES[extreme].items()}
+    result = site.run(HELLO, mca=mca, timeout=20)
+    assert_passed_or_explained(result, HELLO, "|".join([*mca, "MPI_ERR_WIN"]))
+
+
+@on(hosts=[DEBIAN12])
+@pytest.mark.parametrize("typed", [" sysv , cma ", "sysv,", "SysV", "sysv\r", ",cma,,sysv"])
+def test_list_on_the_command_line(site: Site, typed: str) -> None:
+    result = site.passes(HELLO, mca={"btl_uct_memory_domains": typed})
+    assert_lane(result, "messages sysv/memory")
+
+
+@on()
+def test_list_in_the_environment(site: Site) -> None:
+    result = site.passes(HELLO, launcher_env={"OMPI_MCA_btl_uct_memory_domains": "SYSV, cma,"})
+    assert_lane(result, "messages sysv/memory")
+
+
+@on()
+def test_list_in_a_file_with_windows_line_ends(site: Site, tmp_path: Path) -> None:
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi" / "mca-params.conf").write_bytes(
+        b"btl_uct_memory_domains = Sysv, cma,\r\nbtl_uct_transports = sysv , any\r\n"
+    )
+    result = site.passes(HELLO, launcher_env={"HOME": str(tmp_path)})
+    assert_lane(result, "messages sysv/memory")
+
+
+@on(hosts=[CONDA])
+@pytest.mark.parametrize(
+    ("transports", "lane"),
+    [("sysv,posix,any", "sysv"), ("posix,sysv", "posix"), ("^posix", "sysv"), ("tcp", "tcp")],
+)
+def test_transports_are_ranked_and_excluded(site: Site, transports: str, lane: str) -> None:
+    result = site.passes(HELLO, mca={"btl_uct_transports": transports})
+    assert_lane(result, f"messages {lane}/")
+
+
+@on([Fabric.SHM, Fabric.TWO_HOSTS])
+@pytest.mark.parametrize("domains", ["all", "tcp"])
+def test_domains_that_reach_every_peer(site: Site, domains: str) -> None:
+    site.passes(HELLO, "sends puts gets atomics", mca={"btl_uct_memory_domains": domains})
+
+
+@on()
+@pytest.mark.parametrize("domains", ["none", "cma"])
+def test_domains_that_carry_no_message(site: Site, domains: str) -> None:
+    result = site.run(HELLO, mca={**NO_REPORT, "btl_uct_memory_domains": domains}, timeout=20)
+    assert_stopped(result, UNREACHABLE)
+
+
+@on([Fabric.TWO_HOSTS])
+@pytest.mark.parametrize("domains", ["posix", "sysv,cma"])
+def test_domains_that_reach_no_other_host(site: Site, domains: str) -> None:
+    result = site.run(HELLO, mca={**NO_REPORT, "btl_uct_memory_domains": domains}, timeout=20)
+    assert_stopped(result, UNREACHABLE)
+
+
+@on([Fabric.TWO_HOSTS])
+def test_another_btl_takes_the_unreachable_peers(site: Site) -> None:
+    mca = {"btl": "self,uct,tcp", "btl_uct_memory_domains": "posix"}
+    result = site.passes("messages everyone scale=10 sizes", mca=mca)
+    assert_lane(result, "rank 0 to 1: messages posix/memory")
+    assert not any("tcp/" in line for line in result.lanes), str(result)

@@ -1,0 +1,1 @@
+"""The programs of tests/mpi on Soft-RoCE verbs devices, in a QEMU guest."""
