@@ -42,16 +42,18 @@ def _arguments() -> argparse.Namespace:
     add("--tests", nargs="+", default=[], metavar="PATTERN", help="test names, or their first word")
     add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="for ours")
     add("--timeout", type=float, help="seconds for each test, in place of its own limit")
+    add("--long", action="store_true", help="also the tests that take up to two minutes each")
     add("--all-controls", action="store_true", help="run the control of every test, afresh")
     add("--list", action="store_true", help="fetch, build and name the tests, and run none")
     return parser.parse_args()
 
 
-def _chosen(suite: str, patterns: Sequence[str]) -> list[Test]:
+def _chosen(suite: str, patterns: Sequence[str], long: bool) -> list[Test]:
     return [
         test
         for test in SUITES[suite].tests()
-        if any(
+        if (long or not test.long)
+        and any(
             fnmatchcase(n, p) for p in patterns or "*" for n in (test.name, test.name.split()[0])
         )
     ]
@@ -81,9 +83,11 @@ def _run(setting: Setting, suite: str, tests: Sequence[Test], args: argparse.Nam
 
 def main() -> int:
     args = _arguments()
-    chosen = {suite: tests for suite in args.suites if (tests := _chosen(suite, args.tests))}
+    chosen = {
+        suite: tests for suite in args.suites if (tests := _chosen(suite, args.tests, args.long))
+    }
     if not chosen:
-        raise RigError("no test matches: --list names them")
+        raise RigError("no test matches: --list names them, and --long adds more")
     if args.list:
         print("\n".join(f"{suite}: {t.name}" for suite, tests in chosen.items() for t in tests))
         return 0

@@ -31,6 +31,8 @@ class Test:
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """Input files, by name."""
+    long: bool = False
+    """Whether it takes too long, on any BTL, for an ordinary run."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,19 @@ def _judge_mpich(result: Result, _: Path) -> set[str]:
     return _unless(result.status == 0 and "no errors" in result.stdout.lower())
 
 
+# These run for more than the ordinary limit on two cores, on Open MPI's own BTLs too.
+_MPICH_LONG = re.compile(
+    r"\b(bsendpending|large_message|(derived|large)_acc_flush_local|threads n=2|multisend[24])\b"
+    r"|-iter=10000|-iter=(8|64) -count=4194304"
+)
+
+
+def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:
+    name = " ".join([str(program.relative_to(top)), f"n={ranks}", *arguments])
+    long = _MPICH_LONG.search(name) is not None
+    return Test(name, [program, *arguments], _judge_mpich, ranks, 120 if long else 8, long=long)
+
+
 def _mpich_list(top: Path, folder: Path, file: str) -> Iterator[Test]:
     """The tests of a list and of the folders that it names, less those that were not built."""
     gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
@@ -115,8 +130,12 @@ def _mpich_list(top: Path, folder: Path, file: str) -> Iterator[Test]:
             if any(key == "mem" and float(value) > gigabytes / 2 for key, value in settings):
                 continue
             arguments = [value for key, value in settings if key == "arg"]
-            name = " ".join([str(program.relative_to(top)), f"n={words[1]}", *arguments])
-            yield Test(name, [program, *arguments], _judge_mpich, int(words[1]), timeout=8)
+            test = _mpich_test(top, program, int(words[1]), arguments)
+            yield test
+            if test.long:
+                # Where a long test takes an iteration count, two iterations are an ordinary test.
+                fewer = [re.sub(r"^-iter=\d+", "-iter=2", word) for word in arguments]
+                yield _mpich_test(top, program, test.ranks, fewer)
 
 
 def _mpich(parts: Sequence[str], file: str) -> Iterator[Test]:
