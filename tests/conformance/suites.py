@@ -107,7 +107,7 @@ def _judge_mpich(result: Result, _: Path) -> set[str]:
 # These run for more than the ordinary limit on two cores, on Open MPI's own BTLs too.
 _MPICH_LONG = re.compile(
     r"\b(bsendpending|large_message|(derived|large)_acc_flush_local|threads n=2|multisend[24])\b"
-    r"|-iter=10000|-iter=(8|64) -count=4194304"
+    r"|greq_(wait|test)|-iter=10000|-iter=(8|64) -count=4194304"
 )
 
 
