@@ -41,7 +41,7 @@ class Btl(StrEnum):
     STOCK = "stock"
     """The btl/uct that is built into the 5.0 hosts."""
     INSTALLED = "installed"
-    """The host's defaults, with the plugin loadable but not asked for."""
+    """The host's defaults, with the plugin loadable by each route but not asked for."""
     DEFAULT = "default"
     """The host's defaults, without the plugin."""
 
@@ -138,9 +138,10 @@ class Job:
     def _loading(self) -> Settings:
         if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):
             return {}
-        if self.host.series == "5.0" and self.btl is not Btl.UCTRS:
-            return {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so"))}
-        return component_path(self.host)
+        if self.host.series == "4.1" or self.btl is Btl.UCTRS:
+            return component_path(self.host)
+        stub = {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so"))}
+        return {**stub, **component_path(self.host)} if self.btl is Btl.INSTALLED else stub
 
 
 def component_path(host: Host) -> Settings:

@@ -1,7 +1,7 @@
 """Launches the programs of tests/mpi/programs, and judges their results.
 
 `TEST_BTL=control pytest ...` runs the same jobs on Open MPI's own BTLs, which shows whether a
-failure is the host's. What needs the plugin's counters or report is then left unchecked.
+failure is the host's. `assert_counted` and `assert_lane` then check nothing.
 """
 
 import os
@@ -26,6 +26,9 @@ ONE_HOST = (Fabric.SHM, Fabric.TCP)
 FLAVOURS = ("created", "allocated", "dynamic")
 
 NO_REPORT: Settings = {"btl_uct_report": None}
+
+LOST_HELP = r"ORTE_ERROR_LOG: .*show_help\.c"
+"""What Debian 12's mpirun often prints in place of a message of the host's own."""
 
 
 class Options(TypedDict, total=False):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from rig import DEBIAN12, Btl, Fabric
 from tests.mpi.harness import (
+    LOST_HELP,
     MAIN_FABRICS,
     NO_REPORT,
     ONE_HOST,
@@ -42,7 +43,7 @@ def test_lone_rank_without_self_or_without_a_domain(site: Site) -> None:
     line = "hello messages window"
     for mca in ({"btl": "uct"}, {"btl_uct_memory_domains": "none"}):
         result = site.run(line, ranks=1, mca=mca, timeout=20)
-        assert_passed_or_explained(result, line, "(?i)reach|MPI_ERR|btl")
+        assert_passed_or_explained(result, line, f"(?i)reach|MPI_ERR|{LOST_HELP}")
 
 
 @on()

@@ -1,5 +1,6 @@
 """The routes by which a host loads the plugin, and staying out of the way when not asked for."""
 
+import re
 import sys
 
 import pytest
@@ -18,6 +19,11 @@ mpi = ctypes.CDLL(sys.argv[1])
 world = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_comm_world"))
 sys.exit(mpi.MPI_Init(None, None) or mpi.MPI_Barrier(world) or mpi.MPI_Finalize())
 """
+
+
+def _complaints(stderr: str) -> set[str]:
+    """The lines, without the process numbers that differ between launches."""
+    return set(re.sub(r"\d+", "", stderr).splitlines())
 
 
 @on([Fabric.SHM, Fabric.TWO_HOSTS], ALL_HOSTS)
@@ -60,7 +66,8 @@ def test_installed_but_not_asked_for(site: Site, mca: dict[str, str]) -> None:
         site.passes(f"{HELLO} footprint", counting="", btl=btl, mca=mca)
         for btl in (Btl.DEFAULT, Btl.INSTALLED)
     )
-    assert installed.output == without.output
+    assert installed.stdout == without.stdout
+    assert _complaints(installed.stderr) == _complaints(without.stderr)
 
 
 @on(MAIN_FABRICS, [DEBIAN13])

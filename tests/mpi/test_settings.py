@@ -6,6 +6,7 @@ import pytest
 
 from rig import CONDA, DEBIAN12, Fabric
 from tests.mpi.harness import (
+    LOST_HELP,
     NO_REPORT,
     ONE_HOST,
     Site,
@@ -17,7 +18,7 @@ from tests.mpi.harness import (
 )
 
 HELLO = "hello messages window"
-UNREACHABLE = "(?i)reach"
+UNREACHABLE = f"(?i)reach|{LOST_HELP}"
 
 
 @on()
@@ -66,7 +67,7 @@ EXTREMES: dict[str, dict[str, int]] = {
 def test_extreme_generic_limits(site: Site, extreme: str) -> None:
     mca = {f"btl_uct_{name}": value for name, value in EXTREMES[extreme].items()}
     result = site.run(HELLO, mca=mca, timeout=20)
-    assert_passed_or_explained(result, HELLO, "|".join([*mca, "MPI_ERR_WIN"]))
+    assert_passed_or_explained(result, HELLO, "|".join([*mca, "MPI_ERR_WIN", LOST_HELP]))
 
 
 @on(hosts=[DEBIAN12])

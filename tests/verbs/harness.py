@@ -10,7 +10,7 @@ from typing import Unpack
 
 import pytest
 
-from rig import Btl, Fabric, Host, Result
+from rig import Fabric, Host, Result
 from rig.guest import Guest, boot
 from tests.mpi.harness import MAIN_HOSTS, PROGRAMS, Options, Site, assert_counted, assert_passed
 
@@ -39,12 +39,10 @@ class Cluster:
         defaults: Options = {"ranks": 2, "timeout": 180}
         job = Site(self.host, self.fabric).job(line, wrapper, **(defaults | options))
         mca = {"btl_uct_memory_domains": self.devices, **job.mca}
-        if job.btl is Btl.STOCK:
-            # Its default list would leave the choice between rc_verbs and ud_verbs to chance.
-            mca["btl_uct_transports"] = "rc_verbs,ud_verbs"
-        # The guest's two processors also run Soft-RoCE, and it resends slowly by default.
+        # Soft-RoCE needs the guest's two processors too.
         mca["mpi_yield_when_idle"] = 1
-        return self.guest.run(replace(job, mca=mca, env={"UCX_RC_TIMEOUT": "20ms", **job.env}))
+        env = {"UCX_RC_TIMEOUT": "20ms", **job.env}  # the default of 1 s makes loss slow
+        return self.guest.run(replace(job, mca=mca, env=env))
 
     def passes(self, line: str, counting: str, **options: Unpack[Options]) -> Result:
         """Runs cases that must pass, raise each counter in `counting`, and use each device."""

@@ -2,30 +2,34 @@
 
 from rig import Fabric, Host
 from rig.guest import Guest
-from tests.mpi.harness import NO_REPORT, assert_said_once, assert_stopped
+from tests.mpi.harness import (
+    NO_REPORT,
+    assert_passed_or_explained,
+    assert_said,
+    assert_said_once,
+    assert_stopped,
+)
 from tests.verbs.harness import Cluster, both_hosts, dropping_ud
 
 HELLO = "hello messages window"
 
-
-def locking_at_most(kib: int) -> list[str]:
-    """A wrapper that sets `ulimit -l`, and takes away root's right to ignore it."""
-    return ["prlimit", f"--memlock={kib * 1024}", "setpriv", "--bounding-set=-ipc_lock"]
+# Root ignores ulimit -l unless it loses this capability.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-ipc_lock"]
 
 
 @both_hosts
 def test_too_little_locked_memory_to_start(guest: Guest, host: Host) -> None:
-    cluster = Cluster(guest, host, fabric=Fabric.SHM)
-    result = cluster.run(HELLO, locking_at_most(64), mca=NO_REPORT, timeout=60)
+    wrapper = ["prlimit", "--memlock=65536", *UNPRIVILEGED]
+    result = Cluster(guest, host, fabric=Fabric.SHM).run(HELLO, wrapper, mca=NO_REPORT, timeout=60)
     assert_stopped(result, "rxe0", "ulimit -l")
 
 
 @both_hosts
 def test_too_little_locked_memory_for_a_window(guest: Guest, host: Host) -> None:
-    result = Cluster(guest, host).run(
-        "rma sizes", locking_at_most(60000), mca=NO_REPORT, timeout=60
-    )
-    assert_stopped(result, "rxe0", "ulimit -l")
+    line = "faults no_locked_memory"
+    result = Cluster(guest, host).run(line, UNPRIVILEGED, mca=NO_REPORT, timeout=60)
+    assert_passed_or_explained(result, line)
+    assert_said(result, "rxe0", "ulimit -l")
 
 
 @both_hosts

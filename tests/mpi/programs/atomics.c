@@ -9,11 +9,10 @@ static const struct type {
     int width;
     bool integer;
 } types[] = {
-    {NAMED(MPI_INT8_T), 1, true},  {NAMED(MPI_UINT8_T), 1, true},
-    {NAMED(MPI_INT16_T), 2, true}, {NAMED(MPI_UINT16_T), 2, true},
-    {NAMED(MPI_INT32_T), 4, true}, {NAMED(MPI_UINT32_T), 4, true},
-    {NAMED(MPI_INT64_T), 8, true}, {NAMED(MPI_UINT64_T), 8, true},
-    {NAMED(MPI_FLOAT), 4, false},  {NAMED(MPI_DOUBLE), 8, false},
+    {NAMED(MPI_INT8_T), 1, true},   {NAMED(MPI_UINT8_T), 1, true},  {NAMED(MPI_INT16_T), 2, true},
+    {NAMED(MPI_UINT16_T), 2, true}, {NAMED(MPI_INT32_T), 4, true},  {NAMED(MPI_UINT32_T), 4, true},
+    {NAMED(MPI_INT64_T), 8, true},  {NAMED(MPI_UINT64_T), 8, true}, {NAMED(MPI_FLOAT), 4, false},
+    {NAMED(MPI_DOUBLE), 8, false},
 };
 
 static const struct operation {
@@ -80,11 +79,12 @@ static void try_operation(struct window *w, int target, const struct type *type,
     uint8_t *from = source.bytes + type->width, *into = fetched.bytes + type->width;
     store(w, cell_of(type, old), target, at);
     if (fetching) MPI_Fetch_and_op(from, into, type->handle, target, element, op->handle, w->win);
-    else MPI_Accumulate(from, 1, type->handle, target, element, 1, type->handle, op->handle, w->win);
+    else
+        MPI_Accumulate(from, 1, type->handle, target, element, 1, type->handle, op->handle, w->win);
     MPI_Win_flush(target, w->win);
 
-    CHECK(!fetching || same(fetched, cell_of(type, old)), "%s on %s at %d fetched wrongly", op->name,
-          type->name, target);
+    CHECK(!fetching || same(fetched, cell_of(type, old)), "%s on %s at %d fetched wrongly",
+          op->name, type->name, target);
     CHECK(same(load(w, target, at), cell_of(type, expected)), "%s on %s at %d, %s", op->name,
           type->name, target, fetching ? "fetching" : "not fetching");
 }
@@ -286,9 +286,10 @@ CASE(teardown) {
 
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
-        {"operations", operations},       {"swaps", swaps},       {"counters", counters},
-        {"swap_counters", swap_counters}, {"locks", locks},       {"arrays", arrays},
-        {"polling", polling},             {"teardown", teardown},
+        {"operations", operations}, {"swaps", swaps},
+        {"counters", counters},     {"swap_counters", swap_counters},
+        {"locks", locks},           {"arrays", arrays},
+        {"polling", polling},       {"teardown", teardown},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

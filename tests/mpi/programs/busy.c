@@ -28,7 +28,8 @@ static void while_others_are_away(struct window *w, void (*work)(struct window *
             ++*step;
         } else {
             ++*step;
-            CHECK(reached_outside_mpi(step, round * ranks), "the origin waits for an MPI call here");
+            CHECK(reached_outside_mpi(step, round * ranks),
+                  "the origin waits for an MPI call here");
         }
     }
 }

@@ -4,6 +4,7 @@
  * "ok CASE" after each. scale=PERCENT thins out the cases that follow it. */
 #pragma once
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -12,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <fcntl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,15 +21,15 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-#define CHECK(condition, ...)                                                      \
-    do {                                                                           \
-        if (!(condition)) {                                                        \
-            char why[256];                                                         \
-            snprintf(why, sizeof why, __VA_ARGS__);                                \
+#define CHECK(condition, ...)                                                        \
+    do {                                                                             \
+        if (!(condition)) {                                                          \
+            char why[256];                                                           \
+            snprintf(why, sizeof why, __VA_ARGS__);                                  \
             fprintf(stderr, "WRONG on process %d in %s, %s:%d: %s\n", rank, running, \
-                    __FILE_NAME__, __LINE__, why);                                 \
-            _exit(3);                                                              \
-        }                                                                          \
+                    __FILE_NAME__, __LINE__, why);                                   \
+            _exit(3);                                                                \
+        }                                                                            \
     } while (0)
 
 static int rank, ranks, scale = 100;
@@ -57,8 +57,8 @@ static inline void run_case(const char *word, const struct test_case *cases, int
 
 /* Nothing is sent before the first case or after the last, so that they can test first contact
  * and teardown. */
-static inline int run_cases(int argc, char **argv, int thread_level,
-                            const struct test_case *cases, int count) {
+static inline int run_cases(int argc, char **argv, int thread_level, const struct test_case *cases,
+                            int count) {
     int provided;
     MPI_Init_thread(&argc, &argv, thread_level, &provided);
     MPI_Comm_rank(WORLD, &rank);
@@ -262,7 +262,8 @@ static inline void settle(struct window *w) {
     MPI_Win_sync(w->win);
 }
 
-static inline void put_bytes(struct window *w, const void *from, size_t size, int target, size_t at) {
+static inline void put_bytes(struct window *w, const void *from, size_t size, int target,
+                             size_t at) {
     MPI_Put(from, size, MPI_BYTE, target, w->start[target] + at, size, MPI_BYTE, w->win);
 }
 

@@ -120,6 +120,21 @@ CASE(no_shared_memory) {
     for (size_t size = 1; size <= 16 * MIB; size *= 4) exchange(size);
 }
 
+/* Once the ranks are connected, no more memory can be locked. */
+CASE(no_locked_memory) {
+    static uint8_t bytes[MIB];
+    exchange(SIZE);
+    MPI_Barrier(WORLD);
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * KIB, 64 * KIB});
+    struct window w = open_window(CREATED, MIB, 0);
+    fill(bytes, MIB, rank);
+    MPI_Win_fence(0, w.win);
+    put_bytes(&w, bytes, MIB, partner(), 0);
+    MPI_Win_fence(0, w.win);
+    CHECK(holds(w.memory, MIB, partner()), "the put");
+    close_window(&w);
+}
+
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"killed", killed},
@@ -128,6 +143,7 @@ int main(int argc, char **argv) {
         {"stopped_at_first", stopped_at_first},
         {"no_descriptors", no_descriptors},
         {"no_shared_memory", no_shared_memory},
+        {"no_locked_memory", no_locked_memory},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

@@ -52,7 +52,8 @@ static void print_remains(void) {
     char line[512];
     int segments = 0;
     FILE *maps = fopen("/proc/self/maps", "r");
-    while (fgets(line, sizeof line, maps)) segments += strstr(line, "ucx_shm") || strstr(line, "/SYSV");
+    while (fgets(line, sizeof line, maps))
+        segments += strstr(line, "ucx_shm") || strstr(line, "/SYSV");
     fclose(maps);
     printf("after finalize: %ld threads, %d segments\n", process_status("Threads"), segments);
 }

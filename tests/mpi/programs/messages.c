@@ -107,7 +107,7 @@ CASE(unattended) {
         int count;
         size_t size;
         bool synchronous;
-    } rounds[] = {{1, 0, false},    {1, 8, false},   {2, 8, false}, {24, 8, false},
+    } rounds[] = {{1, 0, false},    {1, 8, false},    {2, 8, false}, {24, 8, false},
                   {24, 200, false}, {8, 2000, false}, {1, 8, true},  {1, 40 * KIB, false}};
     uint8_t *buffer = allocate(padded(40 * KIB));
     atomic_int *finished = shared_counter();
@@ -139,7 +139,8 @@ CASE(everyone) {
         }
         MPI_Waitall(2 * ranks, requests, MPI_STATUSES_IGNORE);
         for (int peer = 0; peer < ranks; peer++)
-            CHECK(holds(in + peer * size, size, seed_of(peer, rank)), "%zu bytes from %d", size, peer);
+            CHECK(holds(in + peer * size, size, seed_of(peer, rank)), "%zu bytes from %d", size,
+                  peer);
     }
     free(out), free(in), free(requests);
 }

@@ -34,7 +34,8 @@ static long rounds_done;
 static uint64_t choose(uint64_t count) { return next_random(&own_state) % count; }
 
 static size_t offset_of(int target, const void *in_model) {
-    return 8 + rank * sizeof(struct area) + ((const uint8_t *)in_model - (uint8_t *)&models[target]);
+    return 8 + rank * sizeof(struct area) +
+           ((const uint8_t *)in_model - (uint8_t *)&models[target]);
 }
 
 static void start_transfer(struct pending *p, int target, struct slice *model) {
@@ -118,7 +119,8 @@ static void round_of_everything(void) {
     one_sided_round();
     MPI_Waitall(started, requests, MPI_STATUSES_IGNORE);
     for (int i = 0; i < MESSAGES; i++)
-        CHECK(holds(in[i], sizes[i], seeds[i]), "message of %zu in round %ld", sizes[i], rounds_done);
+        CHECK(holds(in[i], sizes[i], seeds[i]), "message of %zu in round %ld", sizes[i],
+              rounds_done);
     rounds_done++;
 }
 
@@ -134,7 +136,8 @@ static void life_of_a_window(enum flavour flavour) {
     settle(&w);
     MPI_Alltoall(models, sizeof *models, MPI_BYTE, expected, sizeof *models, MPI_BYTE, WORLD);
     MPI_Reduce_scatter_block(raised, &total, 1, MPI_INT64_T, MPI_SUM, WORLD);
-    CHECK(!memcmp(w.memory + 8, expected, areas), "the window differs after round %ld", rounds_done);
+    CHECK(!memcmp(w.memory + 8, expected, areas), "the window differs after round %ld",
+          rounds_done);
     CHECK(!memcmp(w.memory, &total, 8), "the counter differs after round %ld", rounds_done);
     MPI_Win_unlock_all(w.win);
     close_window(&w);

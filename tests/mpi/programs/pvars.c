@@ -15,7 +15,8 @@ static unsigned long long counter(const char *name) {
           "no counter %s", full_name);
     MPI_T_pvar_get_info(index, NULL, &(int){0}, &unused, &class, &type, &names, NULL, &(int){0},
                         &binding, &read_only, &continuous, &unused);
-    CHECK(type == MPI_UNSIGNED_LONG_LONG && binding == MPI_T_BIND_NO_OBJECT && read_only && continuous,
+    CHECK(type == MPI_UNSIGNED_LONG_LONG && binding == MPI_T_BIND_NO_OBJECT && read_only &&
+              continuous,
           "the attributes of %s", full_name);
 
     /* A handle of a counter reads what was counted since it was made, so each is kept. */
@@ -25,7 +26,8 @@ static unsigned long long counter(const char *name) {
     if (!sessions[index]) {
         MPI_T_pvar_session_create(&session);
         CHECK(MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count) == MPI_SUCCESS &&
-                  count == 1, "no handle for %s", full_name);
+                  count == 1,
+              "no handle for %s", full_name);
         sessions[index] = session, handles[index] = handle;
     }
     CHECK(MPI_T_pvar_read(sessions[index], handles[index], &value) == MPI_SUCCESS, "%s", full_name);

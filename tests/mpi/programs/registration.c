@@ -18,7 +18,8 @@ static void transfer(uint8_t *memory, size_t size, int round) {
     fill(memory, half, seed_of(rank, round));
     MPI_Sendrecv(memory, half, MPI_BYTE, partner(), 0, memory + half, half, MPI_BYTE, partner(), 0,
                  WORLD, MPI_STATUS_IGNORE);
-    CHECK(holds(memory + half, half, seed_of(partner(), round)), "stale message in round %d", round);
+    CHECK(holds(memory + half, half, seed_of(partner(), round)), "stale message in round %d",
+          round);
 
     fill(memory, half, seed_of(rank, ~round));
     MPI_Win_create(memory, half, 1, MPI_INFO_NULL, WORLD, &win);
@@ -101,8 +102,9 @@ CASE(attached) {
 
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
-        {"remapped", remapped}, {"partly_remapped", partly_remapped}, {"freed", freed},
-        {"reused", reused},     {"attached", attached},
+        {"remapped", remapped}, {"partly_remapped", partly_remapped},
+        {"freed", freed},       {"reused", reused},
+        {"attached", attached},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

@@ -25,7 +25,8 @@ CASE(sizes) {
             CHECK(holds(local, size, seed_of(rank, size)), "wrong data in a get of %zu", size);
             CHECK(guards_intact(local, size), "a write outside a get of %zu", size);
         } else {
-            CHECK(holds(exposed, size, seed_of(partner(), size)), "wrong data in a put of %zu", size);
+            CHECK(holds(exposed, size, seed_of(partner(), size)), "wrong data in a put of %zu",
+                  size);
             CHECK(guards_intact(exposed, size), "a write outside a put of %zu", size);
         }
         settle(&w);
@@ -156,7 +157,8 @@ CASE(strided) {
         settle(&w);
         for (int j = 0; j < count; j++) {
             uint8_t *exposed = w.memory + MARGIN + 1 + 2 * j * block;
-            CHECK(holds(exposed, block, seed_of(partner(), j)) && all_are(exposed + block, block, GUARD),
+            CHECK(holds(exposed, block, seed_of(partner(), j)) &&
+                      all_are(exposed + block, block, GUARD),
                   "put of blocks of %d", block);
             memset(exposed, GUARD, block);
         }

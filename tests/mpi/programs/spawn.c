@@ -14,7 +14,8 @@ static void greet(MPI_Comm others, bool child) {
     for (int shift = 1; shift < count; shift++) {
         int to = (me + shift) % count, from = (me + count - shift) % count;
         fill(out, SIZE, seed_of(me, to));
-        MPI_Sendrecv(out, SIZE, MPI_BYTE, to, 0, in, SIZE, MPI_BYTE, from, 0, all, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(out, SIZE, MPI_BYTE, to, 0, in, SIZE, MPI_BYTE, from, 0, all,
+                     MPI_STATUS_IGNORE);
         CHECK(holds(in, SIZE, seed_of(from, me)), "message from %d to %d", from, me);
     }
     MPI_Comm_free(&all);

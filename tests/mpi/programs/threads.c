@@ -39,7 +39,8 @@ static void greet_everyone(int thread) {
     }
     MPI_Waitall(2 * ranks, requests, MPI_STATUSES_IGNORE);
     for (int peer = 0; peer < ranks; peer++)
-        CHECK(holds(in[peer], SIZE, seed_of(peer * ranks + rank, thread)), "greeting from %d", peer);
+        CHECK(holds(in[peer], SIZE, seed_of(peer * ranks + rank, thread)), "greeting from %d",
+              peer);
 }
 
 /* As the first case: all threads of all ranks make first contact at once. */
@@ -114,7 +115,9 @@ static void start_put(int thread) {
     put_bytes(&w, sources[thread], piece, partner(), thread * SLOT);
 }
 
-static void start_get(int thread) { get_bytes(&w, results[thread], piece, partner(), thread * SLOT); }
+static void start_get(int thread) {
+    get_bytes(&w, results[thread], piece, partner(), thread * SLOT);
+}
 
 /* The main thread's flush completes what other threads started before they ended. */
 CASE(foreign_flush) {
@@ -131,8 +134,8 @@ CASE(foreign_flush) {
         in_threads(threads, start_get);
         MPI_Win_flush(partner(), w.win);
         for (int i = 0; i < threads; i++)
-            CHECK(holds(results[i], piece, seed_of(rank, piece + i)), "thread %d's get of %zu bytes",
-                  i, piece);
+            CHECK(holds(results[i], piece, seed_of(rank, piece + i)),
+                  "thread %d's get of %zu bytes", i, piece);
         settle(&w);
     }
     done_with_window();
