@@ -13,7 +13,8 @@ ROWS = (
     ("Every epoch and window flavour", "rma scale=5 epochs epochs:allocated epochs:dynamic"),
     ("Every atomic operation and type", "atomics scale=5 operations"),
     ("Compare-and-swap", "atomics scale=5 swaps swap_counters"),
-    ("Contended counters", "atomics scale=20 counters"),
+    ("Contended counters, two nodes", "atomics scale=20 counters"),
+    ("Contended counters, one node", "atomics scale=20 counters"),
     ("Exclusive locks", "atomics scale=20 locks"),
     ("Remapped memory", "registration remapped partly_remapped freed"),
     ("Threads", "threads scale=10 first_contact:4 messages:2 foreign_flush:3"),
@@ -33,7 +34,6 @@ def verdict(result: Result, line: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.verbs", description=__doc__)
     parser.add_argument("--btl", type=Btl, nargs="+", default=[Btl.OURS, Btl.STOCK])
-    parser.add_argument("--one-node", action="store_true", help="rather than two")
     parser.add_argument("--only", default="", help="the rows whose title contains this")
     parser.add_argument("--timeout", type=float, default=60, help="seconds until a job hangs")
     args = parser.parse_args()
@@ -41,9 +41,10 @@ def main() -> None:
     print(f"| Open MPI 5.0.11, rc_verbs | {' | '.join(args.btl)} |")
     print("|---" * (1 + len(args.btl)) + "|")
     with booted() as guest:
-        cluster = Cluster(guest, CONDA, fabric=Fabric.SHM if args.one_node else Fabric.TWO_HOSTS)
         for title, line in ROWS:
             if args.only in title:
+                fabric = Fabric.SHM if title.endswith("one node") else Fabric.TWO_HOSTS
+                cluster = Cluster(guest, CONDA, fabric=fabric)
                 results = (cluster.run(line, btl=btl, timeout=args.timeout) for btl in args.btl)
                 print(f"| {title} | {' | '.join(verdict(r, line) for r in results)} |", flush=True)
 

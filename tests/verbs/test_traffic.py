@@ -102,14 +102,16 @@ def test_contended_counters(guest: Guest, host: Host) -> None:
 
 
 @both_hosts
-def test_contended_counters_with_delay(guest: Guest, host: Host) -> None:
+@pytest.mark.parametrize("fabric", [Fabric.SHM, Fabric.TWO_HOSTS], ids=["one-node", "two-nodes"])
+def test_contended_counters_with_delay(guest: Guest, host: Host, fabric: Fabric) -> None:
     with netem(guest, "delay 1ms"):
         line = f"atomics scale=1 {each_flavour('counters', 'swap_counters')}"
-        Cluster(guest, host).passes(line, ATOMICS)
+        Cluster(guest, host, fabric=fabric).passes(line, ATOMICS)
 
 
 @both_hosts
 def test_contended_counters_on_one_node(guest: Guest, host: Host) -> None:
+    """Here the lock is released by the CPU, so it overtakes a put that completed too early."""
     line = f"atomics scale=5 {each_flavour('counters', 'swaps')}"
     Cluster(guest, host, fabric=Fabric.SHM).passes(line, ATOMICS)
 
