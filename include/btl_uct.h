@@ -1,0 +1,343 @@
+// Written by cbindgen from src/abi. To update it, run `make header`.
+
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct mca_btl_base_component_3_0_0_t mca_btl_base_component_3_0_0_t;
+typedef struct mca_btl_base_descriptor_t mca_btl_base_descriptor_t;
+typedef struct mca_btl_base_endpoint_t mca_btl_base_endpoint_t;
+typedef struct mca_btl_base_module_t mca_btl_base_module_t;
+typedef struct mca_btl_base_registration_handle_t mca_btl_base_registration_handle_t;
+typedef struct opal_bitmap_t opal_bitmap_t;
+typedef struct opal_convertor_t opal_convertor_t;
+typedef struct opal_proc_t opal_proc_t;
+
+#define BTL_UCT_PARAMETERS 10
+
+// Room for the list item at the start of a descriptor, in any build. The host never touches it.
+#define BTL_UCT_DESCRIPTOR_PREFIX 128
+
+#define BTL_UCT_SUCCESS 0
+
+#define BTL_UCT_ERROR -1
+
+#define BTL_UCT_ERR_OUT_OF_RESOURCE -2
+
+#define BTL_UCT_ERR_NOT_SUPPORTED -8
+
+#define BTL_UCT_ERR_UNREACH -12
+
+// pml/ob1's tag for a whole message that awaits matching.
+#define BTL_UCT_TAG_MATCH 65
+
+#define BTL_UCT_DES_FLAGS_BTL_OWNERSHIP 2
+
+#define BTL_UCT_DES_SEND_ALWAYS_CALLBACK 4
+
+#define BTL_UCT_FLAGS_ATOMIC_OPS 32768
+
+#define BTL_UCT_FLAGS_ATOMIC_FOPS 65536
+
+#define BTL_UCT_REG_FLAG_REMOTE_READ 2
+
+#define BTL_UCT_REG_FLAG_REMOTE_WRITE 4
+
+#define BTL_UCT_ATOMIC_ADD 1
+
+#define BTL_UCT_ATOMIC_AND 17
+
+#define BTL_UCT_ATOMIC_OR 18
+
+#define BTL_UCT_ATOMIC_XOR 20
+
+#define BTL_UCT_ATOMIC_SWAP 26
+
+#define BTL_UCT_ATOMIC_FLAG_32BIT 1
+
+#define BTL_UCT_ATOMIC_FLAG_FLOAT 2
+
+// One of a process's UCT workers: a context, or the one-sided service.
+struct PortId;
+
+// The numbers in a module, from `btl_eager_limit` on.
+struct btl_uct_module_limits {
+  size_t eager_limit;
+  size_t rndv_eager_limit;
+  size_t max_send_size;
+  size_t rdma_pipeline_send_length;
+  size_t rdma_pipeline_frag_size;
+  size_t min_rdma_pipeline_size;
+  uint32_t exclusivity;
+  uint32_t latency;
+  uint32_t bandwidth;
+  uint32_t flags;
+  uint32_t atomic_flags;
+  size_t registration_handle_size;
+  size_t get_limit;
+  size_t get_alignment;
+  size_t put_limit;
+  size_t put_alignment;
+  size_t get_local_registration_threshold;
+  size_t put_local_registration_threshold;
+};
+
+// A process, as its launcher names it.
+struct btl_uct_name {
+  uint32_t job;
+  uint32_t rank;
+};
+
+// What the shim knows of the job.
+struct btl_uct_job {
+  struct btl_uct_name name;
+  const char *host_name;
+  const char *host_version;
+  // The value of the `btl` parameter, and the name under which we were loaded.
+  const char *btl_list;
+  const char *component_name;
+  const char *parameters[BTL_UCT_PARAMETERS];
+  uint32_t ranks;
+  uint32_t local_ranks;
+  bool threads;
+};
+
+typedef void (*btl_uct_error_callback)(mca_btl_base_module_t*, int32_t, opal_proc_t*, char*);
+
+// A parameter or a counter.
+struct btl_uct_description {
+  const char *name;
+  const char *help;
+  // Null for a counter.
+  const char *default_value;
+  // The `ompi_info` level, from 1.
+  uint8_t level;
+};
+
+typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
+                                      mca_btl_base_endpoint_t*,
+                                      void*,
+                                      mca_btl_base_registration_handle_t*,
+                                      void*,
+                                      void*,
+                                      int);
+
+// Room for the host's `mca_btl_base_component_t`, which the shim fills in when the library loads.
+// It is defined here because the linker exports only what Rust defines.
+struct btl_uct_component_storage {
+  uint64_t words[35];
+};
+
+struct btl_uct_segment {
+  uint8_t *address;
+  uint64_t len;
+};
+
+typedef void (*btl_uct_send_callback)(mca_btl_base_module_t*,
+                                      mca_btl_base_endpoint_t*,
+                                      mca_btl_base_descriptor_t*,
+                                      int);
+
+// The fields of a descriptor, from `des_segments` on.
+struct btl_uct_descriptor_fields {
+  struct btl_uct_segment *segments;
+  size_t segment_count;
+  btl_uct_send_callback callback;
+  void *callback_data;
+  void *context;
+  uint32_t flags;
+  uint8_t order;
+};
+
+
+
+
+
+// Makes a stub's component struct work as this library's own.
+void mca_btl_uct_adopt(mca_btl_base_component_3_0_0_t *component);
+
+// Opens the lanes and publishes their addresses. False if the BTL has no part in this job. A fault
+// ends the process if the `btl` list names the BTL.
+bool mca_btl_uct_open(mca_btl_base_module_t *module,
+                      struct btl_uct_module_limits *module_limits,
+                      const struct btl_uct_job *job);
+
+int mca_btl_uct_component_progress(void);
+
+int mca_btl_uct_register_error(mca_btl_base_module_t *_module, btl_uct_error_callback callback);
+
+int mca_btl_uct_finalize(mca_btl_base_module_t *_module);
+
+// The name is null past the last counter.
+struct btl_uct_description mca_btl_uct_counter(size_t index);
+
+uint64_t mca_btl_uct_count(size_t index);
+
+// Sets the defaults, but for the flags. A 0 is filled in from the lanes when the module opens.
+void mca_btl_uct_default_limits(struct btl_uct_module_limits *limits);
+
+// Returns null while too much is queued for the peer.
+mca_btl_base_descriptor_t *mca_btl_uct_alloc(mca_btl_base_module_t *_module,
+                                             mca_btl_base_endpoint_t *endpoint,
+                                             uint8_t _order,
+                                             size_t size,
+                                             uint32_t flags);
+
+int mca_btl_uct_free(mca_btl_base_module_t *_module, mca_btl_base_descriptor_t *descriptor);
+
+// Contiguous data stays where it is, as a second segment.
+mca_btl_base_descriptor_t *mca_btl_uct_prepare_src(mca_btl_base_module_t *_module,
+                                                   mca_btl_base_endpoint_t *endpoint,
+                                                   opal_convertor_t *convertor,
+                                                   uint8_t _order,
+                                                   size_t reserve,
+                                                   size_t *size,
+                                                   uint32_t flags);
+
+// Returns 1 if the message has left and no callback follows, and otherwise 0.
+int mca_btl_uct_send(mca_btl_base_module_t *_module,
+                     mca_btl_base_endpoint_t *endpoint,
+                     mca_btl_base_descriptor_t *descriptor,
+                     uint8_t tag);
+
+// Returns 0 if the message has left. If not, the convertor has not moved, and `descriptor`, unless
+// null, gets one to send it with, or null.
+int mca_btl_uct_sendi(mca_btl_base_module_t *_module,
+                      mca_btl_base_endpoint_t *endpoint,
+                      opal_convertor_t *convertor,
+                      void *header,
+                      size_t header_size,
+                      size_t payload_size,
+                      uint8_t _order,
+                      uint32_t flags,
+                      uint8_t tag,
+                      mca_btl_base_descriptor_t **descriptor);
+
+// Only pml/ob1 asks for exactly `REMOTE_READ`, for a long message. Null then makes it send frames.
+mca_btl_base_registration_handle_t *mca_btl_uct_reg_mem(mca_btl_base_module_t *_module,
+                                                        mca_btl_base_endpoint_t *endpoint,
+                                                        void *base,
+                                                        size_t size,
+                                                        uint32_t flags);
+
+int mca_btl_uct_dereg_mem(mca_btl_base_module_t *_module,
+                          mca_btl_base_registration_handle_t *handle);
+
+int mca_btl_uct_put(mca_btl_base_module_t *_module,
+                    mca_btl_base_endpoint_t *endpoint,
+                    void *local,
+                    uint64_t address,
+                    mca_btl_base_registration_handle_t *local_handle,
+                    mca_btl_base_registration_handle_t *handle,
+                    size_t size,
+                    int _flags,
+                    int _order,
+                    btl_uct_rdma_callback callback,
+                    void *context,
+                    void *data);
+
+int mca_btl_uct_get(mca_btl_base_module_t *_module,
+                    mca_btl_base_endpoint_t *endpoint,
+                    void *local,
+                    uint64_t address,
+                    mca_btl_base_registration_handle_t *local_handle,
+                    mca_btl_base_registration_handle_t *handle,
+                    size_t size,
+                    int _flags,
+                    int _order,
+                    btl_uct_rdma_callback callback,
+                    void *context,
+                    void *data);
+
+int mca_btl_uct_aop(mca_btl_base_module_t *module,
+                    mca_btl_base_endpoint_t *endpoint,
+                    uint64_t address,
+                    mca_btl_base_registration_handle_t *handle,
+                    unsigned int op,
+                    uint64_t operand,
+                    int flags,
+                    int order,
+                    btl_uct_rdma_callback callback,
+                    void *context,
+                    void *data);
+
+int mca_btl_uct_afop(mca_btl_base_module_t *_module,
+                     mca_btl_base_endpoint_t *endpoint,
+                     void *local,
+                     uint64_t address,
+                     mca_btl_base_registration_handle_t *local_handle,
+                     mca_btl_base_registration_handle_t *handle,
+                     unsigned int op,
+                     uint64_t operand,
+                     int flags,
+                     int _order,
+                     btl_uct_rdma_callback callback,
+                     void *context,
+                     void *data);
+
+int mca_btl_uct_acswap(mca_btl_base_module_t *_module,
+                       mca_btl_base_endpoint_t *endpoint,
+                       void *local,
+                       uint64_t address,
+                       mca_btl_base_registration_handle_t *local_handle,
+                       mca_btl_base_registration_handle_t *handle,
+                       uint64_t compare,
+                       uint64_t value,
+                       int flags,
+                       int _order,
+                       btl_uct_rdma_callback callback,
+                       void *context,
+                       void *data);
+
+// Waits for the operations of every thread, to every peer.
+int mca_btl_uct_flush(mca_btl_base_module_t *_module, mca_btl_base_endpoint_t *_endpoint);
+
+struct btl_uct_description mca_btl_uct_parameter(size_t index);
+
+// A peer that no lane reaches gets a null endpoint, so that another BTL can take it.
+int mca_btl_uct_add_procs(mca_btl_base_module_t *_module,
+                          size_t count,
+                          opal_proc_t **processes,
+                          mca_btl_base_endpoint_t **endpoints,
+                          opal_bitmap_t *reachable);
+
+// The peers are free to exit from now on; their links are closed when they do.
+int mca_btl_uct_del_procs(mca_btl_base_module_t *_module,
+                          size_t count,
+                          opal_proc_t **_processes,
+                          mca_btl_base_endpoint_t **endpoints);
+
+// Prints the route to one peer, or with a null endpoint to all, and the counts.
+void mca_btl_uct_dump(mca_btl_base_module_t *_module,
+                      mca_btl_base_endpoint_t *endpoint,
+                      int _verbose);
+
+extern void btl_uct_shim_adopt(mca_btl_base_component_3_0_0_t *component);
+
+// Calls the host's handler for `tag`. False if there is none.
+extern bool btl_uct_shim_deliver(uint8_t tag,
+                                 const uint8_t *message,
+                                 size_t len,
+                                 mca_btl_base_endpoint_t *endpoint);
+
+// Where the convertor's next byte lies, if the rest follows it in host memory; else null.
+extern uint8_t *btl_uct_shim_contiguous(opal_convertor_t *convertor);
+
+// Moves the convertor on by up to `len` bytes, copying them unless `into` is null. Returns how many.
+extern size_t btl_uct_shim_pack(opal_convertor_t *convertor,
+                                uint8_t *into,
+                                size_t len);
+
+extern struct btl_uct_name btl_uct_shim_name(opal_proc_t *process);
+
+extern void btl_uct_shim_set_bit(opal_bitmap_t *bitmap, size_t index);
+
+extern bool btl_uct_shim_publish(const uint8_t *card, size_t len);
+
+// What a peer published, to be freed; or null.
+extern uint8_t *btl_uct_shim_look_up(struct btl_uct_name name, size_t *len);
+
+// Shows `text` through the help system, once a job for each topic.
+extern void btl_uct_shim_show(const char *topic, const char *text);

@@ -1,0 +1,108 @@
+/* The component: what the host calls before there is a module. */
+#include "component.h"
+#include "host.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(mca_btl_base_component_t) == sizeof(struct btl_uct_component_storage), "component size");
+extern mca_btl_base_component_t mca_btl_uct_component;
+
+/* As `uct`, and as `uctrs` beside a built-in `uct`. The host's calls do not say which is meant. */
+static struct instance first_name, second_name;
+static const char *refusal;
+
+static const char *name_of(const struct instance *instance)
+{
+    return instance->component->btl_version.mca_component_name;
+}
+
+static int register_instance(struct instance *instance)
+{
+    refusal = host_bind();
+    if (!refusal) {
+        module_register(instance);
+        parameters_register(instance);
+        counters_register(name_of(instance));
+    }
+    return OPAL_SUCCESS;
+}
+
+/* The host's help system cannot be trusted here. A job that did not ask for us hears nothing. */
+static void refuse(const struct instance *instance, const char *list)
+{
+    const char *rank = getenv("PMIX_RANK");
+    if (!list || list[0] == '^' || !strstr(list, name_of(instance))) {
+        return;
+    }
+    if (rank && strcmp(rank, "0")) {
+        /* Rank 0 ends the job meanwhile, unless its node has the right plugin. */
+        sleep(3);
+    }
+    fprintf(stderr, "btl/uct: %s\n", refusal);
+    _exit(1);
+}
+
+static mca_btl_base_module_t **init_instance(struct instance *instance, int *count, bool threads)
+{
+    char *const *list = host_parameter("btl", NULL, NULL);
+    *count = 0;
+    if (refusal) {
+        refuse(instance, list ? *list : NULL);
+        return NULL;
+    }
+    opal_process_name_t self = host.opal_proc_local_get()->proc_name;
+    struct btl_uct_job job = {
+        .name = {.job = self.jobid, .rank = self.vpid},
+        .host_name = host.opal_process_info->nodename,
+        .host_version = host.version,
+        .btl_list = list ? *list : NULL,
+        .component_name = name_of(instance),
+        .ranks = modex_job_size(),
+        .local_ranks = host.opal_process_info->num_local_peers + 1,
+        .threads = threads || *host.opal_uses_threads,
+    };
+    memcpy(job.parameters, instance->parameters, sizeof job.parameters);
+
+    /* The host frees the array. */
+    mca_btl_base_module_t **modules = malloc(sizeof *modules);
+    if (!modules || !mca_btl_uct_open(&instance->module, module_limits(&instance->module), &job)) {
+        free(modules);
+        return NULL;
+    }
+    help_prepare();
+    if (instance == &second_name) {
+        counters_register("uct");
+    }
+    modules[(*count)++] = module_in_use = &instance->module;
+    return modules;
+}
+
+#define ENTRY_POINTS(instance)                                                                     \
+    static int register_##instance(void)                                                           \
+    {                                                                                              \
+        return register_instance(&instance);                                                       \
+    }                                                                                              \
+    static mca_btl_base_module_t **init_##instance(int *count, bool progress_threads, bool threads) \
+    {                                                                                              \
+        return init_instance(&instance, count, progress_threads || threads);                       \
+    }
+ENTRY_POINTS(first_name)
+ENTRY_POINTS(second_name)
+
+void btl_uct_shim_adopt(mca_btl_base_component_t *component)
+{
+    bool first = 0 == strcmp(component->btl_version.mca_component_name, "uct");
+    (first ? &first_name : &second_name)->component = component;
+    component->btl_version.mca_register_component_params = first ? register_first_name : register_second_name;
+    component->btl_init = first ? init_first_name : init_second_name;
+    component->btl_progress = mca_btl_uct_component_progress;
+}
+
+__attribute__((constructor)) static void fill_own_component(void)
+{
+    mca_btl_uct_component = (mca_btl_base_component_t) COMPONENT_NAMED("uct");
+    btl_uct_shim_adopt(&mca_btl_uct_component);
+}

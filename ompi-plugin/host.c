@@ -1,0 +1,102 @@
+/* Finds the host's symbols, and checks that it is a host that we were built for. */
+#define _GNU_SOURCE
+#include "host.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+
+struct host host;
+
+struct search {
+    const char *library;
+    const char *path;
+};
+
+static int match_library(struct dl_phdr_info *loaded, size_t size, void *data)
+{
+    struct search *search = data;
+    const char *file = strrchr(loaded->dlpi_name, '/');
+    (void) size;
+    if (file && 0 == strncmp(file + 1, search->library, strlen(search->library))) {
+        search->path = loaded->dlpi_name;
+    }
+    return search->path != NULL;
+}
+
+void *host_find(const char *name)
+{
+    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    for (size_t i = 0; !symbol && i < sizeof libraries / sizeof *libraries; i++) {
+        struct search search = {.library = libraries[i]};
+        void *library = dl_iterate_phdr(match_library, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        if (library) {
+            symbol = dlsym(library, name);
+            dlclose(library);
+        }
+    }
+    return symbol;
+}
+
+const void *host_parameter(const char *framework, const char *component, const char *name)
+{
+    const void *storage = NULL;
+    int index = host.mca_base_var_find ? host.mca_base_var_find("opal", framework, component, name) : -1;
+    if (index >= 0) {
+        host.mca_base_var_get_value(index, &storage, NULL, NULL);
+    }
+    return storage;
+}
+
+/* The name of a struct that the host lays out otherwise than our headers do, or null. */
+static const char *differing_struct(void)
+{
+    /* Only the start of a convertor is read, and CUDA adds two pointers to its end. */
+    size_t convertor = host.opal_convertor_t_class->cls_sizeof, cuda_tail = 2 * sizeof(void *);
+    if (host.opal_object_t_class->cls_sizeof != sizeof(opal_object_t)) {
+        return "opal_object_t";
+    }
+    if (host.opal_free_list_item_t_class->cls_sizeof != sizeof(opal_free_list_item_t)) {
+        return "opal_free_list_item_t";
+    }
+    if (host.opal_proc_t_class->cls_sizeof != sizeof(opal_proc_t)) {
+        return "opal_proc_t";
+    }
+    bool near = convertor + cuda_tail >= sizeof(opal_convertor_t) && convertor <= sizeof(opal_convertor_t) + cuda_tail;
+    return near ? NULL : "opal_convertor_t";
+}
+
+const char *host_bind(void)
+{
+    static char refusal[400];
+    const char *missing = NULL, *differing;
+#define BIND(name) missing = (host.name = host_find(#name)) ? missing : #name;
+    HOST_SYMBOLS(BIND)
+#undef BIND
+    host.mpi_state = host_find("ompi_mpi_state");
+    host.version = host_find("opal_version_string");
+
+    /* A packager may replace the version with any text. The symbols then tell the series. */
+    int major, minor;
+    if (!host.version || 2 != sscanf(host.version, "%d.%d", &major, &minor)) {
+        host.version = missing ? "of another series" : SERIES;
+        major = OPAL_MAJOR_VERSION, minor = OPAL_MINOR_VERSION;
+    }
+    if (major != OPAL_MAJOR_VERSION || minor != OPAL_MINOR_VERSION || missing) {
+        snprintf(refusal, sizeof refusal,
+                 "this plugin was built for Open MPI " SERIES ", and the host is Open MPI %.40s. "
+                 "Build it for the host's series: make plugin OMPI=4.1 or OMPI=5.0.",
+                 host.version);
+    } else if ((differing = differing_struct())) {
+        snprintf(refusal, sizeof refusal,
+                 "the size of %s in this Open MPI %.40s is not the one that the plugin was built for, "
+                 "as between a debug build and an ordinary one. Build it with the host's own headers: "
+                 "make plugin OMPI_HEADERS=DIR.",
+                 differing, host.version);
+    } else {
+        return NULL;
+    }
+    return refusal;
+}

@@ -1,0 +1,86 @@
+/* The host's symbols. They are looked up at run time and never linked, so that the plugin loads into
+ * any Open MPI, even one that Python opened privately, and can say so if it is the wrong one. */
+#pragma once
+
+#include "opal_config.h"
+
+#include "opal/class/opal_bitmap.h"
+#include "opal/mca/base/mca_base_pvar.h"
+#include "opal/mca/btl/base/base.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/mca/memory/base/base.h"
+#include "opal/memoryhooks/memory.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/output.h"
+#include "opal/util/proc.h"
+#include "opal/util/show_help.h"
+
+#include "btl_uct.h"
+
+#if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
+#    include "opal/mca/pmix/pmix.h"
+#    define SERIES "4.1"
+#    define SERIES_SYMBOLS(X) X(opal_pmix)
+#elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
+#    include "opal/mca/pmix/pmix-internal.h"
+#    define SERIES "5.0"
+#    define SERIES_SYMBOLS(X)                                                                      \
+        X(PMIx_Put) X(PMIx_Get) X(opal_pmix_convert_jobid) X(opal_show_help) X(opal_show_help_add_dir)
+#else
+#    error "btl-uct builds for Open MPI 4.1 and 5.0"
+#endif
+
+/* Not every series declares it in a header. */
+extern bool opal_progress_yield_when_idle;
+
+#define HOST_SYMBOLS(X)                                                                            \
+    X(mca_base_var_find) X(mca_base_var_get) X(mca_base_var_get_value) X(mca_base_var_register_synonym) \
+    X(mca_base_component_var_register) X(mca_base_pvar_register) X(mca_base_framework_open)        \
+    X(mca_btl_base_param_register) X(mca_btl_base_active_message_trigger) \
+    X(opal_btl_base_framework) X(opal_memory_base_framework) X(opal_mem_hooks_support_level)       \
+    X(opal_mem_hooks_register_release) X(opal_mem_hooks_unregister_release) X(opal_bitmap_set_bit) \
+    X(opal_convertor_pack) X(opal_proc_local_get) X(opal_proc_for_name) X(opal_process_info)       \
+    X(opal_output_get_verbosity) X(opal_progress_yield_when_idle) X(opal_uses_threads)             \
+    X(opal_object_t_class) X(opal_free_list_item_t_class) X(opal_proc_t_class)                     \
+    X(opal_convertor_t_class) SERIES_SYMBOLS(X)
+
+/* Each member points to the host's symbol of its name. */
+extern struct host {
+#define MEMBER(name) __typeof__(name) *name;
+    HOST_SYMBOLS(MEMBER)
+#undef MEMBER
+    const char *version;
+    /* libmpi's, and null without it. */
+    const volatile int32_t *mpi_state;
+} host;
+
+/* Fills in `host`. Returns null, or why this host cannot run the plugin. */
+const char *host_bind(void);
+/* A symbol of the host's libraries, or null. */
+void *host_find(const char *name);
+/* The storage of the parameter `framework`_`component`_`name`, or null if there is none. */
+const void *host_parameter(const char *framework, const char *component, const char *name);
+
+/* The number of ranks in this job. */
+uint32_t modex_job_size(void);
+/* Keeps a descriptor free, so that a full table can still be reported. */
+void help_prepare(void);
+
+/* One name under which the plugin is loaded. */
+struct instance {
+    mca_btl_base_component_t *component;
+    char *parameters[BTL_UCT_PARAMETERS];
+    /* A host built for CUDA has a longer module than our headers may say. */
+    union {
+        mca_btl_base_module_t module;
+        char room[sizeof(mca_btl_base_module_t) + 64];
+    };
+};
+
+void module_register(struct instance *instance);
+struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module);
+/* The module that the host has selected. */
+extern mca_btl_base_module_t *module_in_use;
+
+void parameters_register(struct instance *instance);
+void counters_register(const char *component_name);

@@ -1,0 +1,81 @@
+/* Registers the parameters and counters that Rust describes. */
+#include "host.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const GENERIC[] = {
+    "exclusivity", "flags", "eager_limit", "rndv_eager_limit", "max_send_size", "get_limit", "get_alignment", "put_limit",
+    "put_alignment", "rdma_pipeline_send_length", "rdma_pipeline_frag_size", "min_rdma_pipeline_size", "latency", "bandwidth",
+};
+
+/* Copies a value that the user gave to a parameter of another `uct` component. */
+static void inherit(const mca_base_var_t *ours, const mca_base_var_t *theirs)
+{
+    const mca_base_var_storage_t *value = theirs->mbv_storage;
+    char number[32];
+    if (!value || theirs->mbv_source == MCA_BASE_VAR_SOURCE_DEFAULT || ours->mbv_source != MCA_BASE_VAR_SOURCE_DEFAULT) {
+        return;
+    }
+    if (ours->mbv_type != MCA_BASE_VAR_TYPE_STRING) {
+        memcpy(ours->mbv_storage, value, ours->mbv_type == MCA_BASE_VAR_TYPE_SIZE_T ? sizeof(size_t) : sizeof(int));
+        return;
+    }
+    const char *text = number;
+    if (theirs->mbv_type == MCA_BASE_VAR_TYPE_STRING) {
+        text = value->stringval;
+    } else {
+        snprintf(number, sizeof number, "%d", theirs->mbv_type == MCA_BASE_VAR_TYPE_BOOL ? value->boolval : value->intval);
+    }
+    free(ours->mbv_storage->stringval);
+    ours->mbv_storage->stringval = text ? strdup(text) : NULL;
+}
+
+/* Makes btl_uct_NAME set btl_uctrs_NAME. */
+static void answer_to_first_name(const char *name)
+{
+    int ours = host.mca_base_var_find("opal", "btl", "uctrs", name);
+    int theirs = host.mca_base_var_find("opal", "btl", "uct", name);
+    const mca_base_var_t *our_variable, *their_variable;
+    if (theirs < 0) {
+        host.mca_base_var_register_synonym(ours, "opal", "btl", "uct", name, 0);
+    } else if (OPAL_SUCCESS == host.mca_base_var_get(ours, &our_variable) && OPAL_SUCCESS == host.mca_base_var_get(theirs, &their_variable)) {
+        inherit(our_variable, their_variable);
+    }
+}
+
+void parameters_register(struct instance *instance)
+{
+    const mca_base_component_t *version = &instance->component->btl_version;
+    bool second_name = strcmp(version->mca_component_name, "uct");
+    for (size_t i = 0; i < BTL_UCT_PARAMETERS; i++) {
+        struct btl_uct_description parameter = mca_btl_uct_parameter(i);
+        instance->parameters[i] = (char *) parameter.default_value;
+        host.mca_base_component_var_register(version, parameter.name, parameter.help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
+                                             OPAL_INFO_LVL_1 + parameter.level - 1, MCA_BASE_VAR_SCOPE_READONLY, &instance->parameters[i]);
+        if (second_name) {
+            answer_to_first_name(parameter.name);
+        }
+    }
+    for (size_t i = 0; second_name && i < sizeof GENERIC / sizeof *GENERIC; i++) {
+        answer_to_first_name(GENERIC[i]);
+    }
+}
+
+static int read_counter(const struct mca_base_pvar_t *variable, void *value, void *object)
+{
+    (void) object;
+    *(unsigned long long *) value = mca_btl_uct_count((size_t) variable->ctx);
+    return OPAL_SUCCESS;
+}
+
+void counters_register(const char *component_name)
+{
+    struct btl_uct_description counter;
+    for (size_t i = 0; (counter = mca_btl_uct_counter(i)).name; i++) {
+        host.mca_base_pvar_register("opal", "btl", component_name, counter.name, counter.help, OPAL_INFO_LVL_1 + counter.level - 1,
+                                    MCA_BASE_PVAR_CLASS_COUNTER, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL, MCA_BASE_VAR_BIND_NO_OBJECT,
+                                    MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS | MCA_BASE_PVAR_FLAG_IWG, read_counter, NULL, NULL, (void *) i);
+    }
+}

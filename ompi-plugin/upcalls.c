@@ -1,0 +1,91 @@
+/* Forwarders for the host's structs, macros and inline functions. */
+#include "host.h"
+
+/* OMPI_MPI_STATE_INIT_COMPLETED, whose header needs all of the MPI layer's. */
+enum { MPI_RUNNING = 2 };
+
+#if OPAL_MAJOR_VERSION == 4
+#    define ON_DEVICE (CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED)
+#else
+#    define ON_DEVICE (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
+#endif
+
+bool btl_uct_shim_deliver(uint8_t tag, const uint8_t *message, size_t len, struct mca_btl_base_endpoint_t *endpoint)
+{
+    const mca_btl_active_message_callback_t *handler = *host.mca_btl_base_active_message_trigger + tag;
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *) message, .seg_len = len};
+    if (OPAL_UNLIKELY(tag == MCA_BTL_TAG_MAX || !handler->cbfunc)) {
+        return false;
+    }
+#if OPAL_MAJOR_VERSION == 4
+    /* Handlers read only the segments. */
+    mca_btl_base_descriptor_t descriptor;
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    (void) endpoint;
+    handler->cbfunc(module_in_use, tag, &descriptor, handler->cbdata);
+#else
+    mca_btl_base_receive_descriptor_t descriptor = {endpoint, &segment, 1, tag, handler->cbdata};
+    handler->cbfunc(module_in_use, &descriptor);
+#endif
+    return true;
+}
+
+uint8_t *btl_uct_shim_contiguous(opal_convertor_t *convertor)
+{
+    void *next;
+    if (OPAL_UNLIKELY(opal_convertor_need_buffers(convertor) || (convertor->flags & ON_DEVICE))) {
+        return NULL;
+    }
+    opal_convertor_get_current_pointer(convertor, &next);
+    return next;
+}
+
+size_t btl_uct_shim_pack(opal_convertor_t *convertor, uint8_t *into, size_t len)
+{
+    struct iovec part = {.iov_base = into, .iov_len = len};
+    uint32_t parts = 1;
+    host.opal_convertor_pack(convertor, &part, &parts, &len);
+    return len;
+}
+
+struct btl_uct_name btl_uct_shim_name(opal_proc_t *process)
+{
+    return (struct btl_uct_name){.job = process->proc_name.jobid, .rank = process->proc_name.vpid};
+}
+
+opal_proc_t *btl_uct_shim_process(struct btl_uct_name name)
+{
+    return (*host.opal_proc_for_name)((opal_process_name_t){.jobid = name.job, .vpid = name.rank});
+}
+
+void btl_uct_shim_set_bit(opal_bitmap_t *bitmap, size_t index)
+{
+    host.opal_bitmap_set_bit(bitmap, (int) index);
+}
+
+bool btl_uct_shim_is_verbose(void)
+{
+    return host.opal_output_get_verbosity(host.opal_btl_base_framework->framework_output) > 0;
+}
+
+bool btl_uct_shim_is_running(void)
+{
+    return host.mpi_state && *host.mpi_state == MPI_RUNNING;
+}
+
+bool btl_uct_shim_yields(void)
+{
+    return *host.opal_progress_yield_when_idle;
+}
+
+bool btl_uct_shim_watch_memory(opal_mem_hooks_callback_fn_t *released, bool on)
+{
+    const int needed = OPAL_MEMORY_FREE_SUPPORT | OPAL_MEMORY_MUNMAP_SUPPORT;
+    if (!on) {
+        return OPAL_SUCCESS == host.opal_mem_hooks_unregister_release(released);
+    }
+    return OPAL_SUCCESS == host.mca_base_framework_open(host.opal_memory_base_framework, 0)
+           && needed == (host.opal_mem_hooks_support_level() & needed)
+           && OPAL_SUCCESS == host.opal_mem_hooks_register_release(released, NULL);
+}

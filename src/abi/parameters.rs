@@ -1,0 +1,119 @@
+//! The `btl_uct_*` parameters. All are text to the host, which would read a mistyped number as 0.
+
+use crate::engine::Fault;
+use crate::wire::MAX_CONTEXTS;
+use std::ffi::{CStr, c_char};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// A parameter or a counter.
+#[repr(C)]
+pub struct Description {
+    pub name: *const c_char,
+    pub help: *const c_char,
+    /// Null for a counter.
+    pub default_value: *const c_char,
+    /// The `ompi_info` level, from 1.
+    pub level: u8,
+}
+
+pub const BTL_UCT_PARAMETERS: usize = 10;
+
+/// Name, default, level and help.
+const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
+    ("memory_domains\0", c"auto", 3, c"UCX memory domains or devices to use, such as mlx5_0, mlx5_0:1, posix, cma, tcp or eth0; a leading ^ lists those to leave out. auto takes every RDMA device, and also shared memory and TCP if the btl list names this BTL. all takes everything, and none turns the BTL off"),
+    ("transports\0", c"any", 3, c"UCX transports to use, best first, such as dc_mlx5, rc_mlx5, rc_verbs, ud, posix or tcp; any stands for the rest, and a leading ^ lists those to leave out"),
+    ("connection_domains\0", c"auto", 4, c"Memory domains or devices that may carry the connection requests of rc transports. auto takes ud on the RDMA devices in use, or else tcp"),
+    ("connection_retry_timeout\0", c"2000", 4, c"Microseconds before a connection request is first repeated. Each later wait is twice the last, up to a second"),
+    ("peer_timeout\0", c"30", 4, c"Seconds after which a silent TCP network, or a peer whose UCX acknowledges no connection request, is an error (2 to 86400)"),
+    ("num_contexts_per_module\0", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
+    ("bind_threads_to_contexts\0", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
+    ("async_progress\0", c"true", 3, c"Whether a helper thread, started with the first window, serves one-sided operations while the program computes"),
+    ("disable_ucx_memory_hooks\0", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
+    ("report\0", c"0", 2, c"1 prints versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
+];
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mca_btl_uct_parameter(index: usize) -> Description {
+    let (name, default, level, help) = TABLE[index];
+    Description {
+        name: name.as_ptr().cast(),
+        help: help.as_ptr(),
+        default_value: default.as_ptr(),
+        level,
+    }
+}
+
+pub struct Parameters {
+    pub memory_domains: String,
+    pub transports: String,
+    pub connection_domains: String,
+    pub connection_retry: Duration,
+    pub peer_timeout: Duration,
+    pub contexts: usize,
+    pub bind_threads: bool,
+    pub async_progress: bool,
+    pub own_memory_hooks: bool,
+    pub report: u64,
+}
+
+impl Parameters {
+    /// `values` are in the order of the table. An empty one means the default.
+    pub fn parse(values: [String; BTL_UCT_PARAMETERS]) -> Result<Self, Fault> {
+        let mut values = values.into_iter().zip(TABLE).map(|(typed, (name, default, ..))| {
+            let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'');
+            Value {
+                name: name.trim_end_matches('\0'),
+                text: if typed.is_empty() {
+                    default.to_string_lossy().into()
+                } else {
+                    typed.into()
+                },
+            }
+        });
+        let mut next = || values.next().expect("each field has a row in the table");
+        Ok(Self {
+            memory_domains: next().text,
+            transports: next().text,
+            connection_domains: next().text,
+            connection_retry: Duration::from_micros(next().number(0..=60_000_000)?),
+            peer_timeout: Duration::from_secs(next().number(2..=86_400)?),
+            contexts: next().number(0..=MAX_CONTEXTS as u64)? as usize,
+            bind_threads: next().switch()?,
+            async_progress: next().switch()?,
+            own_memory_hooks: next().switch()?,
+            report: next().level(2)?,
+        })
+    }
+}
+
+struct Value {
+    name: &'static str,
+    text: String,
+}
+
+impl Value {
+    fn number(&self, valid: RangeInclusive<u64>) -> Result<u64, Fault> {
+        self.text
+            .parse()
+            .ok()
+            .filter(|number| valid.contains(number))
+            .ok_or_else(|| self.refuse(format!("{} to {}", valid.start(), valid.end())))
+    }
+
+    fn switch(&self) -> Result<bool, Fault> {
+        match self.text.to_lowercase().as_str() {
+            "1" | "true" | "t" | "yes" | "y" | "on" | "enabled" => Ok(true),
+            "0" | "false" | "f" | "no" | "n" | "off" | "disabled" => Ok(false),
+            _ => Err(self.refuse("true, false, 1, 0, yes, no, on, off".into())),
+        }
+    }
+
+    fn level(&self, highest: u64) -> Result<u64, Fault> {
+        self.switch().map(u64::from).or_else(|_| self.number(0..=highest))
+    }
+
+    fn refuse(&self, valid: String) -> Fault {
+        Fault::Setting { parameter: self.name, value: format!("\"{}\"", self.text), valid }
+    }
+}

@@ -1,0 +1,44 @@
+//! What the shim in `ompi-plugin/` defines for us. Every difference between series is behind these.
+
+use super::types::*;
+use crate::wire::Name;
+use std::ffi::{c_char, c_void};
+
+unsafe extern "C" {
+    /// Where `des_segments` lies in the host's descriptor.
+    pub safe static btl_uct_shim_fields_offset: usize;
+
+    pub fn btl_uct_shim_adopt(component: *mut mca_btl_base_component_3_0_0_t);
+
+    /// Calls the host's handler for `tag`. False if there is none.
+    pub fn btl_uct_shim_deliver(
+        tag: u8,
+        message: *const u8,
+        len: usize,
+        endpoint: *mut mca_btl_base_endpoint_t,
+    ) -> bool;
+    /// Where the convertor's next byte lies, if the rest follows it in host memory; else null.
+    pub fn btl_uct_shim_contiguous(convertor: *mut opal_convertor_t) -> *mut u8;
+    /// Moves the convertor on by up to `len` bytes, copying them unless `into` is null. Returns how many.
+    pub fn btl_uct_shim_pack(convertor: *mut opal_convertor_t, into: *mut u8, len: usize) -> usize;
+
+    pub fn btl_uct_shim_name(process: *mut opal_proc_t) -> Name;
+    pub safe fn btl_uct_shim_process(name: Name) -> *mut opal_proc_t;
+    pub fn btl_uct_shim_set_bit(bitmap: *mut opal_bitmap_t, index: usize);
+    pub fn btl_uct_shim_publish(card: *const u8, len: usize) -> bool;
+    /// What a peer published, to be freed; or null.
+    pub fn btl_uct_shim_look_up(name: Name, len: *mut usize) -> *mut u8;
+
+    /// Shows `text` through the help system, once a job for each topic.
+    pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char);
+    pub safe fn btl_uct_shim_is_verbose() -> bool;
+    /// Whether MPI_Init has returned and MPI_Finalize has not begun.
+    pub safe fn btl_uct_shim_is_running() -> bool;
+    pub safe fn btl_uct_shim_yields() -> bool;
+
+    /// Has Open MPI's memory hooks call `released`, or stop. False if it has none.
+    pub safe fn btl_uct_shim_watch_memory(
+        released: extern "C" fn(*mut c_void, usize, *mut c_void, bool),
+        on: bool,
+    ) -> bool;
+}

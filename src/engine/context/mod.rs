@@ -1,0 +1,308 @@
+//! A context: the port that a thread sends from, and everything in flight from it.
+//!
+//! Each part keeps its state in a `RefCell` of its own and calls the host only with none borrowed.
+//! What it cannot finish at once it marks in [`Todo`], for [`Context::work`] to go on with outside
+//! UCT's callbacks.
+
+mod copies;
+mod inbox;
+mod ledger;
+mod onesided;
+mod outbox;
+mod rails;
+mod session;
+mod sessions;
+
+pub use onesided::{Operation, Refused, Transfer};
+pub use outbox::Message;
+
+use super::counters::{Counter, Counters};
+use super::port::{Depth, Link, LinkKey, News, Port};
+use super::{Fault, Host, Peer, Phase, Shared};
+use crate::uct::Receiver;
+use crate::wire::{Card, Class, Malformed, Name, Pair, PortId, id};
+use ledger::Ledger;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default)]
+    struct Todo: u8 {
+        const OUTBOX = 1;
+        const SESSIONS = 1 << 1;
+        const RAILS = 1 << 2;
+        const COPIES = 1 << 3;
+        const CALLBACKS = 1 << 4;
+        const FAULTS = 1 << 5;
+    }
+}
+
+/// What the low bits of a UCT completion's cookie say that the rest is an index into.
+#[derive(Clone, Copy)]
+enum Owner {
+    Outbox,
+    Sessions,
+    Rails,
+}
+
+impl Owner {
+    fn cookie(self, index: usize) -> u64 {
+        (index as u64) << 2 | self as u64
+    }
+}
+
+/// A one-sided operation that has begun.
+struct Pending<H: Host> {
+    done: Option<H::Done>,
+    epoch: u32,
+}
+
+enum Callback<H: Host> {
+    Sent { message: H::Sent, lost: bool },
+    Done(H::Done),
+}
+
+pub struct Context<H: Host> {
+    todo: Cell<Todo>,
+    outbox: RefCell<outbox::Outbox<H>>,
+    inbox: RefCell<inbox::Inbox>,
+    sessions: RefCell<sessions::Sessions<H>>,
+    rails: RefCell<rails::Rails<H>>,
+    copies: RefCell<copies::Copies<H>>,
+    ledger: RefCell<Ledger>,
+    callbacks: RefCell<VecDeque<Callback<H>>>,
+    /// Each with whether it strands one-sided operations.
+    faults: RefCell<VecDeque<(Fault, bool)>>,
+    pub local: H::Local,
+    pub(super) port: Port,
+    shared: Arc<Shared<H>>,
+}
+
+impl<H: Host> Context<H> {
+    pub(super) fn new(port: Port, shared: Arc<Shared<H>>) -> Self {
+        port.counters.add(Counter::Contexts, 1);
+        Self {
+            todo: Cell::default(),
+            outbox: RefCell::default(),
+            inbox: RefCell::default(),
+            sessions: RefCell::default(),
+            rails: RefCell::default(),
+            copies: RefCell::default(),
+            ledger: RefCell::default(),
+            callbacks: RefCell::default(),
+            faults: RefCell::default(),
+            local: Default::default(),
+            port,
+            shared,
+        }
+    }
+
+    /// Returns how many things happened. Inside a UCT callback it does nothing.
+    #[inline(always)]
+    pub(super) fn progress(&self, depth: Depth) -> u32 {
+        if self.port.is_polling() {
+            return 0;
+        }
+        let before = if self.has_work() { self.work() } else { 0 };
+        let count = self.port.poll(depth);
+        before + count + if count > 0 && self.has_work() { self.work() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        !self.todo.get().is_empty() || self.port.has_news()
+    }
+
+    /// Whether anything here waits for a progress call.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.has_work() || self.unfinished() > 0 || self.outbox.borrow().has_messages_in_place()
+    }
+
+    #[inline]
+    pub(super) fn unfinished(&self) -> usize {
+        self.ledger.borrow().total()
+    }
+
+    /// A mark for every one-sided operation begun so far, for [`Self::has_finished`].
+    pub(super) fn mark(&self) -> u32 {
+        self.ledger.borrow_mut().close()
+    }
+
+    pub(super) fn has_finished(&self, mark: u32) -> bool {
+        self.ledger.borrow().has_ended(mark) && self.callbacks.borrow().is_empty()
+    }
+
+    #[inline(never)]
+    fn work(&self) -> u32 {
+        if self.port.has_news() {
+            self.read_news();
+        }
+        let mut count = 0;
+        if self.take(Todo::COPIES) {
+            count += self.run_copies();
+        }
+        if self.take(Todo::SESSIONS) {
+            self.pump_sessions();
+        }
+        if self.take(Todo::RAILS) {
+            self.pump_rails();
+        }
+        if self.take(Todo::OUTBOX) {
+            self.drain_outbox();
+        }
+        if self.take(Todo::FAULTS) {
+            self.report_faults();
+        }
+        while let Some(callback) = self.next_callback() {
+            count += 1;
+            match callback {
+                Callback::Sent { message, lost } => {
+                    self.shared.host.sent(&self.local, message, lost)
+                }
+                Callback::Done(done) => self.shared.host.done(done),
+            }
+        }
+        count
+    }
+
+    #[inline]
+    fn next_callback(&self) -> Option<Callback<H>> {
+        let callback = self.callbacks.borrow_mut().pop_front();
+        if callback.is_none() {
+            self.take(Todo::CALLBACKS);
+        }
+        callback
+    }
+
+    #[inline(never)]
+    fn read_news(&self) {
+        while let Some(news) = self.port.next_news() {
+            match news {
+                News::Finished { cookie, value, result } => {
+                    let (index, result) = ((cookie >> 2) as usize, result.map_err(|cause| cause.0));
+                    match cookie & 3 {
+                        owner if owner == Owner::Outbox as u64 => self.sent_in_place(index, result),
+                        owner if owner == Owner::Sessions as u64 => self.pushed(index, result),
+                        _ => self.rail_finished(index, result.map(|()| value)),
+                    }
+                }
+                News::Failed(link) => self.link_failed(&link),
+                News::Fault(fault) => self.raise(fault, true),
+            }
+        }
+    }
+
+    /// A peer that disappears is missed at once if it cannot have finished. Otherwise the parts that
+    /// have work for it report it.
+    #[cold]
+    fn link_failed(&self, link: &Link) {
+        // A copy that the kernel refuses is done again over messages.
+        if self.port.class(link.key.lanes.local) == Class::Copy {
+            return;
+        }
+        let stranded = self.sessions.borrow().waits_on(link) || self.rails.borrow().waits_on(link);
+        let same_job = link.key.peer.job == self.port.name().job;
+        let wanted = self.shared.peers.get(link.key.peer).is_some_and(|peer| !peer.is_released());
+        if stranded || (same_job && wanted && self.shared.host.phase() == Phase::Running) {
+            self.lose(link, stranded);
+        }
+    }
+
+    #[cold]
+    fn lose(&self, link: &Link, stranded: bool) {
+        if link.should_report(stranded) && self.shared.host.phase() != Phase::Closing {
+            self.raise(self.port.lost(link), stranded);
+        }
+    }
+
+    #[cold]
+    fn raise(&self, fault: Fault, stranded: bool) {
+        self.faults.borrow_mut().push_back((fault, stranded));
+        self.note(Todo::FAULTS);
+    }
+
+    #[cold]
+    fn report_faults(&self) {
+        loop {
+            let Some((fault, stranded)) = self.faults.borrow_mut().pop_front() else { return };
+            self.shared.host.fail(&fault, stranded);
+        }
+    }
+
+    #[inline(always)]
+    fn note(&self, todo: Todo) {
+        self.todo.set(self.todo.get() | todo);
+    }
+
+    #[inline(always)]
+    fn take(&self, todo: Todo) -> bool {
+        self.todo.replace(self.todo.get() - todo).intersects(todo)
+    }
+
+    #[inline(always)]
+    fn counters(&self) -> &Counters {
+        &self.port.counters
+    }
+
+    #[inline]
+    fn call_back(&self, callback: Callback<H>) {
+        self.callbacks.borrow_mut().push_back(callback);
+        self.note(Todo::CALLBACKS);
+    }
+
+    #[inline]
+    fn finish(&self, pending: Pending<H>) {
+        self.ledger.borrow_mut().end(pending.epoch);
+        if let Some(done) = pending.done {
+            self.call_back(Callback::Done(done));
+        }
+    }
+
+    /// An idle peer keeps only its route, so its card is fetched again for each new link.
+    #[cold]
+    fn link(&self, peer: &Peer, port: PortId, lanes: Pair) -> Rc<Link> {
+        let host = &self.shared.host;
+        host.trace(format_args!(
+            "connecting to {} over {}",
+            peer.name,
+            self.port.fabric.label(lanes.local)
+        ));
+        self.port.link_to(
+            LinkKey { peer: peer.name, port, lanes },
+            &self.card_of(peer),
+            peer.route.connection,
+        )
+    }
+
+    fn card_of(&self, peer: &Peer) -> Card {
+        let card = self.shared.card_of(peer.name).ok().flatten();
+        card.unwrap_or_else(|| panic!("the host no longer has what {} published", peer.name))
+    }
+
+    #[cold]
+    fn malformed(&self, what: &'static str, from: Option<Name>, why: Malformed) {
+        self.raise(Fault::Malformed { what, from, why }, true);
+    }
+}
+
+impl<H: Host> Receiver for Context<H> {
+    #[inline(always)]
+    fn receive(&self, id: u8, frame: &[u8]) {
+        let outcome = match id {
+            ..id::PLAIN_END => return self.deliver(id::FIRST_TAG + id, frame, None),
+            id::CALL => return self.port.receive_call(frame),
+            id::BATCH => self.receive_batch(frame),
+            id::PIECE => self.receive_piece(frame),
+            id::REPLIES => self.receive_replies(frame),
+            id::REFUSAL => self.receive_refusal(frame),
+            id::INVITATION => self.receive_invitation(frame),
+            _ => Err(Malformed::Field("kind")),
+        };
+        if let Err(why) = outcome {
+            self.malformed("frame", None, why);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A context's sessions: put, get and atomics in software, over any lane that carries messages.
+
+use super::session::{Job, Pushes, Session};
+use super::{Context, Operation, Pending, Todo};
+use crate::engine::port::Link;
+use crate::engine::{Fault, Host, Peer};
+use crate::wire::{Greeting, Malformed, PortId, Refusal, Replies, Target};
+use std::ptr;
+
+const NONE: u32 = u32::MAX;
+
+pub struct Sessions<H: Host> {
+    all: Vec<Session<H>>,
+    by_peer: Vec<u32>,
+    /// Those that have something to send.
+    listed: Vec<u32>,
+    pushes: Pushes<H>,
+}
+
+impl<H: Host> Default for Sessions<H> {
+    fn default() -> Self {
+        Self { all: Vec::new(), by_peer: Vec::new(), listed: Vec::new(), pushes: Pushes::new() }
+    }
+}
+
+impl<H: Host> Sessions<H> {
+    pub fn waits_on(&self, link: &Link) -> bool {
+        self.all.iter().any(|session| ptr::eq(&*session.link, link) && session.is_waiting())
+            || self.pushes.iter().any(|(_, (_, other))| ptr::eq(&**other, link))
+    }
+}
+
+impl<H: Host> Context<H> {
+    /// Puts and gets wait for company until the next progress. An atomic leaves at once and takes
+    /// them along, because the host releases a lock with one and returns without progress.
+    #[inline(always)]
+    pub(super) fn start_in_software(
+        &self,
+        peer: &Peer,
+        operation: Operation,
+        target: Target,
+        pending: Pending<H>,
+    ) {
+        let sessions = &mut *self.sessions.borrow_mut();
+        let index = match sessions.by_peer.get(peer.index) {
+            Some(&index) if index != NONE => index,
+            _ => self.open_session(sessions, peer),
+        };
+        let session = &mut sessions.all[index as usize];
+        session.submit(Job { operation, target, pending: Some(pending) }, &mut sessions.pushes);
+        let has_left =
+            matches!(operation, Operation::Atomic(..)) && session.pump(&mut sessions.pushes);
+        if !has_left && !session.listed {
+            session.listed = true;
+            sessions.listed.push(index);
+            self.note(Todo::SESSIONS);
+        }
+    }
+
+    #[cold]
+    fn open_session(&self, sessions: &mut Sessions<H>, peer: &Peer) -> u32 {
+        let (index, lanes, sender) =
+            (sessions.all.len() as u32, peer.route.messages, self.port.sender);
+        let greeting = Greeting {
+            sender,
+            session: index,
+            lanes,
+            address: self.port.address(lanes.local).clone(),
+        };
+        sessions.all.push(Session::new(
+            self.link(peer, PortId::SERVICE, lanes),
+            sender,
+            greeting.encode(),
+            peer.route.push,
+        ));
+        sessions.by_peer.resize(sessions.by_peer.len().max(peer.index + 1), NONE);
+        sessions.by_peer[peer.index] = index;
+        index
+    }
+
+    #[inline]
+    pub(super) fn pump_sessions(&self) {
+        let Sessions { all, listed, pushes, .. } = &mut *self.sessions.borrow_mut();
+        listed.retain(|&index| {
+            let session = &mut all[index as usize];
+            session.listed = !session.pump(pushes);
+            if session.listed && session.link.failure().is_some() {
+                self.lose(&session.link, true);
+                session.listed = false;
+            }
+            session.listed
+        });
+        if !listed.is_empty() {
+            self.note(Todo::SESSIONS);
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive_replies(&self, frame: &[u8]) -> Result<(), Malformed> {
+        let (Replies { session, finished }, fetched) = Replies::decode(frame)?;
+        let mut sessions = self.sessions.borrow_mut();
+        let session = sessions.all.get_mut(session as usize).ok_or(Malformed::Field("session"))?;
+        session.absorb(finished as usize, fetched, |pending| self.finish(pending))
+    }
+
+    #[cold]
+    pub(super) fn receive_refusal(&self, frame: &[u8]) -> Result<(), Malformed> {
+        let Refusal { session, len, address } = Refusal::decode(frame)?;
+        let peer = self
+            .sessions
+            .borrow()
+            .all
+            .get(session as usize)
+            .ok_or(Malformed::Field("session"))?
+            .link
+            .key
+            .peer;
+        self.raise(Fault::OutOfRange { peer, address, len: len.into() }, true);
+        Ok(())
+    }
+
+    pub(super) fn pushed(&self, index: usize, result: Result<(), String>) {
+        let (pending, link) = self.sessions.borrow_mut().pushes.remove(index);
+        match result {
+            Ok(()) => self.finish(pending),
+            Err(cause) => {
+                link.fail(cause);
+                self.lose(&link, true);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Counts of what the engine did.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+macro_rules! counters {
+    ($($counter:ident $name:literal $meaning:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter { $($counter),* }
+
+        impl Counter {
+            /// Each counter with its name and meaning.
+            pub const ALL: &[(Self, &CStr, &CStr)] = &[$((Self::$counter, $name, $meaning)),*];
+        }
+    };
+}
+
+counters! {
+    Sends c"sends" c"Messages sent, the host's control messages included",
+    SendBytes c"send_bytes" c"Bytes in those messages, the host's headers included",
+    Receives c"receives" c"Messages received",
+    Puts c"puts" c"Puts started",
+    PutBytes c"put_bytes" c"Bytes in those puts",
+    Gets c"gets" c"Gets started, those for large messages included",
+    GetBytes c"get_bytes" c"Bytes in those gets",
+    Atomics c"atomics" c"Atomic operations started",
+    Connections c"connections" c"Endpoints opened",
+    ConnectionRequests c"connection_requests" c"Connection requests and answers sent",
+    NativePuts c"native_puts" c"Puts done by a NIC",
+    NativeGets c"native_gets" c"Gets done by a NIC",
+    NativeAtomics c"native_atomics" c"Atomic operations done by a NIC",
+    CmaCopies c"cma_copies" c"Copies between processes that the kernel made for this one",
+    Served c"served" c"Software operations served as their target",
+    HelperServed c"helper_served" c"Those of them that the helper thread served",
+    Registrations c"registrations" c"Ranges registered with an RDMA device",
+    RegistrationHits c"registration_hits" c"Registrations found in the cache",
+    Contexts c"contexts" c"Device contexts opened",
+    Queued c"queued" c"Messages that had to wait in a queue",
+}
+
+/// One writer at a time, under the lock of whatever owns the counts; readers need none.
+#[derive(Default)]
+pub struct Counters([AtomicU64; Counter::ALL.len()]);
+
+impl Counters {
+    #[inline(always)]
+    pub fn add(&self, counter: Counter, amount: usize) {
+        let count = &self.0[counter as usize];
+        count.store(count.load(Relaxed) + amount as u64, Relaxed);
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.0[counter as usize].load(Relaxed)
+    }
+}

@@ -1,0 +1,187 @@
+//! The lanes of this process, which every port opens for itself.
+
+use super::fault::cannot_open;
+use super::{Fault, Settings, system, tuning};
+use crate::select::{self, Filter, Offer, Plan};
+use crate::uct::{Domain, DomainName, Iface, Version, Worker};
+use crate::wire::{Address, Card, Class, LaneCard, PortId, Process};
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct Fabric {
+    pub settings: Settings,
+    pub plan: Plan,
+    /// The domain of each lane.
+    pub domains: Vec<Arc<Domain>>,
+    pub process: Process,
+}
+
+/// A worker with an interface for each lane.
+pub struct Opened {
+    pub worker: Rc<Worker>,
+    pub ifaces: Vec<Rc<Iface>>,
+}
+
+/// What the user's lists leave to look at.
+pub struct Survey {
+    filter: Filter,
+    names: Vec<DomainName>,
+}
+
+impl Survey {
+    /// Opens nothing. `None` means that the BTL has no part in this job.
+    pub fn new(settings: &Settings) -> Result<Option<Self>, Fault> {
+        let filter = Filter::new(&settings.lists)?;
+        if filter.is_off() {
+            return Ok(None);
+        }
+        let names = filter.worth_opening(
+            &Domain::names().map_err(|cause| cannot_open("of any kind".into(), cause))?,
+        );
+        if names.is_empty() && !filter.is_deliberate() {
+            return Ok(None);
+        }
+        match Version::loaded() {
+            Some(version) if version < Version::OLDEST => Err(Fault::OldUcx(version)),
+            _ => Ok(Some(Self { filter, names })),
+        }
+    }
+
+    pub fn has_rdma(&self) -> bool {
+        self.names.iter().any(|name| name.component == "ib" && self.filter.may_use_part_of(name))
+    }
+}
+
+impl Fabric {
+    /// Evaluates the transports, which leaves those of the first context open. `None` means that
+    /// nothing is usable and nobody asked.
+    pub fn open(
+        survey: Survey,
+        settings: Settings,
+        warn: impl Fn(Fault),
+    ) -> Result<Option<(Self, Opened)>, Fault> {
+        let Survey { filter, names } = survey;
+        let mut found: Vec<(Offer, Arc<Domain>)> = Vec::new();
+        for (name, domain) in
+            Domain::open_all(&names).map_err(|cause| cannot_open("of any kind".into(), cause))?
+        {
+            match domain.and_then(|domain| Ok((domain.resources()?, domain))) {
+                Ok((resources, domain)) => {
+                    found.extend(resources.into_iter().map(|resource| {
+                        (Offer { domain: name.clone(), resource }, domain.clone())
+                    }));
+                }
+                Err(cause) if filter.may_use(&name) => {
+                    return Err(cannot_open(name.name, cause).into());
+                }
+                Err(_) => {}
+            }
+        }
+        let offers: Vec<_> = found.iter().map(|(offer, _)| offer.clone()).collect();
+        filter.check(&names, &offers)?.into_iter().for_each(|warning| warn(warning.into()));
+
+        let domain_of = |offer: &Offer| {
+            &found.iter().find(|(other, _)| other == offer).expect("it was offered").1
+        };
+        let worker = new_worker()?;
+        let mut probed = Vec::new();
+        let plan = Plan::new(&filter, &offers, |offer| {
+            let iface = open_lane(&worker, domain_of(offer), offer, PortId::INBOX, &settings)?;
+            probed.push((offer.clone(), iface.clone()));
+            Ok(iface.caps)
+        });
+        let plan = match plan {
+            Err(select::Error::NoLane(_)) if !filter.is_deliberate() => return Ok(None),
+            plan => plan?,
+        };
+        let iface_of = |offer: &Offer| {
+            probed.iter().find(|(other, _)| other == offer).expect("it was probed").1.clone()
+        };
+        let ifaces = plan.lanes.iter().map(|lane| iface_of(&lane.offer)).collect();
+        let domains = plan.lanes.iter().map(|lane| domain_of(&lane.offer).clone()).collect();
+        Ok(Some((
+            Self { settings, plan, domains, process: system::this_process() },
+            Opened { worker, ifaces },
+        )))
+    }
+
+    pub fn open_port(&self, port: PortId) -> Result<Opened, Fault> {
+        let worker = new_worker()?;
+        let lanes = self.plan.lanes.iter().zip(&self.domains);
+        let ifaces = lanes
+            .map(|(lane, domain)| open_lane(&worker, domain, &lane.offer, port, &self.settings));
+        Ok(Opened { ifaces: ifaces.collect::<Result<_, _>>()?, worker })
+    }
+
+    pub fn label(&self, lane: u8) -> String {
+        self.plan.lanes[usize::from(lane)].offer.label()
+    }
+
+    pub fn addresses(&self, port: &Opened) -> Result<Vec<Address>, Fault> {
+        let address = |(iface, lane): (&Rc<Iface>, &select::Lane)| {
+            let (device, own) =
+                iface.addresses().map_err(|cause| cannot_open(lane.offer.label(), cause))?;
+            // tcp's two segment sizes differ, and its zero-copy limit is the one for receiving.
+            let limit = if lane.class == Class::Tcp { iface.caps.am_zcopy.max } else { 0 }
+                .max(iface.caps.am_bcopy);
+            Ok(Address {
+                device,
+                iface: own,
+                frame_limit: limit.clamp(Address::MIN_FRAME, u32::MAX as usize) as u32,
+            })
+        };
+        port.ifaces.iter().zip(&self.plan.lanes).map(address).collect()
+    }
+
+    pub fn card(
+        &self,
+        inbox: &Opened,
+        service: &Opened,
+        board: Option<(u64, Vec<u8>)>,
+    ) -> Result<Card, Fault> {
+        let addresses = self.addresses(inbox)?.into_iter().zip(self.addresses(service)?);
+        let lanes = self.plan.lanes.iter().zip(&inbox.ifaces).zip(addresses).map(
+            |((lane, iface), (inbox, service))| {
+                let resource = &lane.offer.resource;
+                let geometry =
+                    [iface.queue_len, lane.caps.am_short as u32, lane.caps.am_bcopy as u32];
+                LaneCard {
+                    transport: resource.transport.clone(),
+                    device: resource.device.clone(),
+                    roles: lane.roles,
+                    geometry: if lane.class == Class::Shared { geometry } else { [0; 3] },
+                    subnet: (lane.class == Class::Tcp)
+                        .then(|| system::subnet_of(&resource.device))
+                        .flatten(),
+                    key_slot: lane.key_slot,
+                    inbox,
+                    service,
+                }
+            },
+        );
+        let atomics = self.plan.atomics(self.settings.spans_nodes);
+        Ok(Card {
+            host: self.settings.host_name.clone(),
+            process: self.process,
+            atomics,
+            board,
+            lanes: lanes.collect(),
+        })
+    }
+}
+
+fn new_worker() -> Result<Rc<Worker>, select::Error> {
+    Worker::new().map_err(|cause| cannot_open("of any kind".into(), cause))
+}
+
+fn open_lane(
+    worker: &Rc<Worker>,
+    domain: &Arc<Domain>,
+    offer: &Offer,
+    port: PortId,
+    settings: &Settings,
+) -> Result<Rc<Iface>, select::Error> {
+    let defaults = tuning::transport_settings(offer.class(), port, settings);
+    Iface::open(worker, domain, &offer.resource, &defaults)
+        .map_err(|cause| cannot_open(offer.label(), cause))
+}

@@ -1,0 +1,197 @@
+//! Messages, puts, gets and atomics between processes, over whatever lanes they share.
+//!
+//! The engine knows no Open MPI type. It calls up through [`Host`], so it also runs without MPI.
+
+pub mod board;
+mod context;
+mod contexts;
+mod counters;
+mod fabric;
+mod fault;
+mod guarded;
+mod host;
+mod peers;
+mod pins;
+mod port;
+mod registration;
+mod report;
+mod service;
+mod system;
+mod tuning;
+
+pub use context::{Context, Message, Operation, Refused, Transfer};
+pub use counters::Counter;
+pub use fabric::Survey;
+pub use fault::Fault;
+pub use host::{Host, Phase, Settings};
+pub use peers::Peer;
+pub use pins::note_unmapped;
+pub use registration::{Purpose, Registration};
+pub use service::apply as apply_atomic;
+
+use crate::select::{Plan, Route};
+use crate::uct::{self, SharedPage};
+use crate::wire::{Card, Class, MAX_CONTEXTS, Name, PortId, Roles};
+use contexts::Slot;
+use fabric::Fabric;
+use guarded::Guarded;
+use peers::Peers;
+use pins::Pins;
+use port::{Pace, Port};
+use service::{Helper, Service};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long closing waits for bytes that are still on their way out.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Engine<H: Host> {
+    threads: bool,
+    /// Declared before the service, so that it stops first.
+    helper: OnceLock<Option<Helper>>,
+    pace: Guarded<Pace>,
+    first: Box<Slot<H>>,
+    /// Opened by the first thread that needs each.
+    others: Vec<OnceLock<Option<Box<Slot<H>>>>>,
+    threads_seen: AtomicUsize,
+    service: Arc<Service>,
+    /// Whether windows are registered with the RDMA devices.
+    uses_devices: AtomicBool,
+    card: Card,
+    shared: Arc<Shared<H>>,
+}
+
+/// What all contexts use.
+struct Shared<H> {
+    host: H,
+    peers: Peers,
+    service: Arc<Service>,
+    pins: Pins,
+    board: Option<SharedPage>,
+    warned: AtomicBool,
+    fabric: Arc<Fabric>,
+}
+
+impl<H: Host> Engine<H> {
+    /// Opens the lanes that `survey` leaves. `None` means that nothing is usable and nobody asked.
+    /// `sees_unmaps` says that every unmapping will reach [`note_unmapped`].
+    ///
+    /// # Safety
+    /// Unless `settings.threads`, no two threads use the engine at once.
+    pub unsafe fn open(
+        host: H,
+        survey: Survey,
+        settings: Settings,
+        sees_unmaps: bool,
+    ) -> Result<Option<Self>, Fault> {
+        let contexts = context_limit(&settings);
+        let Some((fabric, inbox)) = Fabric::open(survey, settings, |fault| host.warn(&fault))?
+        else {
+            return Ok(None);
+        };
+        let (fabric, threads) = (Arc::new(fabric), contexts.is_some());
+        let service = fabric.open_port(PortId::SERVICE)?;
+
+        let shared_lane = fabric.plan.lanes.iter().position(|lane| lane.class == Class::Shared);
+        let board =
+            shared_lane.filter(|_| fabric.plan.with(Roles::COPY).next().is_some()).map(|lane| {
+                SharedPage::allocate(&inbox.ifaces[lane])
+                    .map_err(|cause| fault::cannot_open(fabric.label(lane as u8), cause))
+            });
+        let (board, board_key) = board.transpose()?.unzip();
+        let card = fabric.card(&inbox, &service, board_key)?;
+
+        // SAFETY: passed on from the caller.
+        let service =
+            unsafe { Service::new(Port::new(fabric.clone(), PortId::SERVICE, service)?, threads) }?;
+        let (peers, pins) = (Peers::default(), Pins::new(sees_unmaps));
+        let shared = Arc::new(Shared {
+            host,
+            peers,
+            service: service.clone(),
+            pins,
+            board,
+            warned: false.into(),
+            fabric,
+        });
+        let fabric = &shared.fabric;
+        Ok(Some(Self {
+            threads,
+            helper: OnceLock::new(),
+            // SAFETY: a pace shares nothing, and is used only without threads.
+            pace: unsafe { Guarded::new(Pace::new(), false) },
+            // SAFETY: passed on from the caller.
+            first: unsafe { Slot::new(&shared, 0, inbox) }?,
+            others: (1..contexts.unwrap_or(1)).map(|_| OnceLock::new()).collect(),
+            threads_seen: 0.into(),
+            service,
+            uses_devices: (fabric.settings.spans_nodes || !fabric.plan.prefers_shared_memory())
+                .into(),
+            card,
+            shared,
+        }))
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.shared.fabric.plan
+    }
+
+    /// What to publish for peers.
+    pub fn card(&self) -> Vec<u8> {
+        self.card.encode()
+    }
+
+    /// The peer of this name, which lives as long as the engine. The inner error says why no lane
+    /// reaches it. Nothing is connected until something is sent.
+    pub fn peer(&self, name: Name) -> Result<Result<Arc<Peer>, String>, Fault> {
+        if let Some(peer) = self.shared.peers.get(name) {
+            return Ok(Ok(peer));
+        }
+        let is_self = name == self.shared.fabric.settings.name;
+        let Some(card) = self.shared.card_of(name)? else {
+            return Ok(Err("it does not use this BTL".into()));
+        };
+        let route = self.with_context(|context| {
+            Route::new(self.plan(), &self.card, &card, |lanes| context.port.reaches(lanes, &card))
+        });
+        Ok(route.map(|route| {
+            let peer = self.shared.peers.insert(name, route, is_self);
+            self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
+            peer
+        }))
+    }
+
+    /// Gives what is on its way out a moment to leave, before the engine is dropped.
+    pub fn drain(&self) {
+        let start = Instant::now();
+        uct::quietly(|| {
+            while !self.is_drained() && start.elapsed() < LINGER {
+                self.progress();
+                std::thread::yield_now();
+            }
+        });
+    }
+}
+
+impl<H: Host> Shared<H> {
+    fn card_of(&self, name: Name) -> Result<Option<Card>, Fault> {
+        let card = self.host.card_of(name).map(|bytes| Card::decode(&bytes));
+        card.transpose().map_err(|why| Fault::Malformed { what: "address", from: Some(name), why })
+    }
+
+    /// For a failed registration that only costs speed.
+    fn warn_once(&self, fault: &Fault) {
+        if !self.warned.swap(true, Relaxed) {
+            self.host.warn(fault);
+        }
+    }
+}
+
+/// The most contexts, or `None` without threads.
+fn context_limit(settings: &Settings) -> Option<usize> {
+    let share = system::cores().div_ceil(settings.local_ranks.max(1));
+    settings
+        .threads
+        .then(|| if settings.contexts == 0 { share } else { settings.contexts }.min(MAX_CONTEXTS))
+}

@@ -1,0 +1,77 @@
+//! The processes that this one knows of. An idle one costs its [`Peer`] and a table entry.
+
+use crate::select::Route;
+use crate::wire::Name;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Debug)]
+pub struct Peer {
+    /// Counts from 0, in order of acquaintance.
+    pub(super) index: usize,
+    pub name: Name,
+    pub route: Route,
+    pub(super) is_self: bool,
+    released: AtomicBool,
+    copy_refused: AtomicBool,
+}
+
+impl Peer {
+    /// Says whether the host still counts on the peer. One that it does not is free to exit.
+    pub fn set_released(&self, released: bool) {
+        self.released.store(released, Relaxed);
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        self.released.load(Relaxed)
+    }
+
+    /// Whether the kernel copies to and from it, as far as is known.
+    #[inline]
+    pub(super) fn copies(&self) -> bool {
+        self.route.copy.is_some() && !self.copy_refused.load(Relaxed)
+    }
+
+    pub(super) fn refuse_copies(&self) {
+        self.copy_refused.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn has_rails(&self) -> bool {
+        self.route.rails[0].is_some()
+    }
+}
+
+#[derive(Default)]
+pub struct Peers(Mutex<FxHashMap<Name, Arc<Peer>>>);
+
+impl Peers {
+    pub fn get(&self, name: Name) -> Option<Arc<Peer>> {
+        self.0.lock().get(&name).cloned()
+    }
+
+    /// The peer stays for as long as this table does.
+    pub fn insert(&self, name: Name, route: Route, is_self: bool) -> Arc<Peer> {
+        let mut table = self.0.lock();
+        let index = table.len();
+        let new = || {
+            Arc::new(Peer {
+                index,
+                name,
+                route,
+                is_self,
+                released: false.into(),
+                copy_refused: false.into(),
+            })
+        };
+        table.entry(name).or_insert_with(new).clone()
+    }
+
+    pub fn sorted(&self) -> Vec<Arc<Peer>> {
+        let mut peers: Vec<_> = self.0.lock().values().cloned().collect();
+        peers.sort_by_key(|peer| peer.name);
+        peers
+    }
+}

@@ -1,0 +1,98 @@
+//! The memory that peers may reach in software, and the operations on it.
+
+use crate::uct::Span;
+use crate::wire::{Atomic, AtomicOp, Handle, Target, Width};
+use slab::Slab;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+/// A region's number is its place in the table, under a count that tells it from earlier tenants.
+const PLACE_BITS: u32 = 22;
+
+#[derive(Default)]
+pub struct Regions {
+    table: Slab<Region>,
+    added: u32,
+}
+
+struct Region {
+    bounds: Handle,
+    writable: bool,
+}
+
+impl Regions {
+    /// The span stays valid until it is removed. `None` if the table is full.
+    pub fn add(&mut self, span: Span, writable: bool) -> Option<u32> {
+        let place = self.table.vacant_entry();
+        if place.key() >> PLACE_BITS != 0 {
+            return None;
+        }
+        self.added = self.added % (u32::MAX >> PLACE_BITS) + 1;
+        let region = self.added << PLACE_BITS | place.key() as u32;
+        place.insert(Region {
+            bounds: Handle {
+                base: span.address(),
+                len: span.len() as u64,
+                region,
+                ..Handle::default()
+            },
+            writable,
+        });
+        Some(region)
+    }
+
+    pub fn remove(&mut self, region: u32) {
+        self.table.remove(place(region));
+    }
+
+    /// The bytes that a peer names, if they lie in a live region that allows the access.
+    #[inline]
+    pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
+        let Region { bounds, writable } = self.table.get(place(target.region))?;
+        let allowed = bounds.region == target.region
+            && bounds.len > 0
+            && bounds.covers(target.address, len as u64)
+            && (*writable || !writes);
+        // SAFETY: the range lies in a span that is valid until its removal, or in the rest of its
+        // first and last words, which are on the same pages.
+        allowed.then(|| unsafe {
+            Span::new(ptr::with_exposed_provenance_mut(target.address as usize), len)
+        })
+    }
+}
+
+fn place(region: u32) -> usize {
+    (region % (1 << PLACE_BITS)) as usize
+}
+
+/// Applies an atomic to `word` and returns the old value. An unaligned word is atomic only with
+/// other calls under the same lock.
+#[inline]
+pub fn apply(atomic: Atomic, word: Span) -> u64 {
+    assert_eq!(word.len(), atomic.width.bytes());
+    if !word.address().is_multiple_of(word.len() as u64) {
+        let mut old = [0; 8];
+        old[..word.len()].copy_from_slice(word.bytes());
+        word.write(&atomic.apply(u64::from_le_bytes(old)).to_le_bytes()[..word.len()]);
+        return u64::from_le_bytes(old);
+    }
+    let start = ptr::with_exposed_provenance_mut::<u64>(word.address() as usize);
+    match atomic.width {
+        Width::Bits64 => {
+            // SAFETY: the span is valid, and aligned to its length.
+            let word = unsafe { AtomicU64::from_ptr(start) };
+            if atomic.op == AtomicOp::Add {
+                return word.fetch_add(atomic.operand, SeqCst);
+            }
+            word.fetch_update(SeqCst, SeqCst, |old| Some(atomic.apply(old)))
+                .unwrap_or_else(|old| old)
+        }
+        Width::Bits32 => {
+            // SAFETY: as above.
+            let word = unsafe { AtomicU32::from_ptr(start.cast()) };
+            word.fetch_update(SeqCst, SeqCst, |old| Some(atomic.apply(old.into()) as u32))
+                .unwrap_or_else(|old| old)
+                .into()
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Sizes and times that were chosen by measurement, and the `UCX_*` defaults that we replace.
+
+use super::Settings;
+use crate::uct::Setting;
+use crate::wire::{Class, PortId};
+
+/// Puts and gets from this size on are copied by the kernel, on a node.
+pub const COPY_FROM: usize = 12 << 10;
+/// From this size on the other process is invited to copy part.
+pub const SHARE_FROM: usize = 24 << 10;
+/// The most that one process copies before it looks at the board again.
+pub const SHARE_CHUNK: usize = 256 << 10;
+/// Puts and gets from this size on skip our frames, over TCP.
+pub const PUSH_FROM: usize = 64 << 10;
+/// Native transfers from this size on register their local buffer, with and without a cache.
+pub const PIN_FROM: usize = 8 << 10;
+pub const PIN_UNCACHED_FROM: usize = 256 << 10;
+/// Messages from this size on are sent from where they lie, if that is cheap to register.
+pub const IN_PLACE_FROM: usize = 4 << 10;
+/// Native transfers from this size on are spread over all devices.
+pub const STRIPE_FROM: usize = 128 << 10;
+/// Messages and puts up to this size share frames.
+pub const SMALL: usize = 1 << 10;
+/// A shared frame leaves once it is this long.
+pub const SHARED_FRAME: usize = 16 << 10;
+/// The memory that a context's queued messages may take, beyond one for each peer.
+pub const QUEUE_BUDGET: usize = 8 << 20;
+/// The one-sided operations that a context may have unfinished.
+pub const OPERATIONS: usize = 1 << 16;
+/// The bytes that a target may owe one session.
+pub const OWED: usize = 1 << 20;
+
+pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Vec<Setting> {
+    let timeout = settings.peer_timeout.as_secs();
+    let receive_queue = if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 };
+    let set = |name, value: &dyn ToString| Setting(name, value.to_string());
+    match class {
+        Class::Shared => {
+            vec![set("FIFO_SIZE", &128), set("SEG_SIZE", &16640), set("RX_BUFS_GROW", &136)]
+        }
+        Class::Copy => vec![set("SEG_SIZE", &"4m")],
+        Class::Rdma | Class::Datagram => vec![
+            set("RX_QUEUE_LEN", &receive_queue),
+            set("RX_BUFS_GROW", &(receive_queue + 32)),
+            set("TX_BUFS_GROW", &128),
+        ],
+        Class::Tcp => vec![
+            set("TX_SEG_SIZE", &"130k"),
+            set("RX_SEG_SIZE", &"130k"),
+            set("CONN_NB", &"y"),
+            // The kernel gives up a silent connection, or one that it cannot make, within the timeout.
+            set("KEEPIDLE", &format!("{}s", (timeout / 4).max(1))),
+            set("KEEPINTVL", &format!("{}s", (timeout / 8).max(1))),
+            set("KEEPCNT", &(timeout - 1).clamp(1, 4)),
+            set("SYN_CNT", &(timeout.ilog2().max(2) - 1)),
+            set("MAX_CONN_RETRIES", &1),
+        ],
+    }
+}

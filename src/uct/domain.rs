@@ -1,0 +1,137 @@
+//! Components and their memory domains.
+
+use super::status::{check, explained};
+use super::{Error, Roomy, c_string, text};
+use std::ptr;
+use std::sync::Arc;
+use ucx_sys as sys;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DomainName {
+    /// `ib`, `posix`.
+    pub component: String,
+    /// `mlx5_0`, `posix`.
+    pub name: String,
+}
+
+/// A transport on a device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub transport: String,
+    pub device: String,
+    /// Whether it works through a node's memory rather than a network.
+    pub on_node: bool,
+}
+
+pub struct Domain {
+    pub(super) component: sys::uct_component_h,
+    pub(super) raw: sys::uct_md_h,
+    pub(super) attributes: sys::uct_md_attr,
+}
+
+// SAFETY: UCT's memory domains are shared by workers of any thread, and lock what they change.
+unsafe impl Send for Domain {}
+// SAFETY: as above.
+unsafe impl Sync for Domain {}
+
+impl Domain {
+    /// Every domain of this machine. None is opened.
+    pub fn names() -> Result<Vec<DomainName>, Error> {
+        Ok(listed()?.into_iter().map(|(_, name)| name).collect())
+    }
+
+    /// Opens those of the machine's domains that are in `names`.
+    pub fn open_all(
+        names: &[DomainName],
+    ) -> Result<Vec<(DomainName, Result<Arc<Self>, Error>)>, Error> {
+        let wanted = listed()?.into_iter().filter(|(_, name)| names.contains(name));
+        Ok(wanted.map(|(component, name)| (name.clone(), Self::open(component, &name))).collect())
+    }
+
+    fn open(component: sys::uct_component_h, name: &DomainName) -> Result<Arc<Self>, Error> {
+        let (mut config, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the component is static, and the configuration is released after its last use.
+        unsafe {
+            explained(|| {
+                sys::uct_md_config_read(component, ptr::null(), ptr::null(), &mut config)
+            })?;
+            // Before 1.16 the IB domain has a cache of its own, which would install memory hooks.
+            if name.component == "ib" {
+                sys::uct_config_modify(config.cast(), c"REG_METHODS".as_ptr(), c"direct".as_ptr());
+            }
+            let opened = explained(|| {
+                sys::uct_md_open(component, c_string(&name.name).as_ptr(), config, &mut raw)
+            });
+            sys::uct_config_release(config.cast());
+            opened?;
+        }
+        let mut domain = Self { component, raw, attributes: Default::default() };
+        let mut attributes = Roomy::<sys::uct_md_attr>::default();
+        // SAFETY: the domain is open, and the output has room.
+        check(unsafe { sys::uct_md_query(raw, attributes.as_mut_ptr()) })?;
+        domain.attributes = attributes.value;
+        Ok(Arc::new(domain))
+    }
+
+    pub fn resources(&self) -> Result<Vec<Resource>, Error> {
+        let (mut list, mut count) = (ptr::null_mut(), 0);
+        // SAFETY: the domain is open, and UCT returns `count` entries that are ours to release.
+        unsafe {
+            explained(|| sys::uct_md_query_tl_resources(self.raw, &mut list, &mut count))?;
+            let found = (0..count as usize).map(|index| &*list.add(index)).map(|entry| Resource {
+                transport: text(&entry.tl_name),
+                device: text(&entry.dev_name),
+                on_node: matches!(
+                    entry.dev_type,
+                    sys::UCT_DEVICE_TYPE_SHM | sys::UCT_DEVICE_TYPE_SELF
+                ),
+            });
+            let found = found.collect();
+            sys::uct_release_tl_resource_list(list);
+            Ok(found)
+        }
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: everything made from the domain holds an `Arc` of it, so all that is gone.
+        unsafe { sys::uct_md_close(self.raw) }
+    }
+}
+
+fn listed() -> Result<Vec<(sys::uct_component_h, DomainName)>, Error> {
+    let (mut list, mut count) = (ptr::null_mut(), 0);
+    // SAFETY: UCT returns `count` handles, which outlive the list.
+    let components: Vec<_> = unsafe {
+        explained(|| sys::uct_query_components(&mut list, &mut count))?;
+        let components = (0..count as usize).map(|index| *list.add(index)).collect();
+        sys::uct_release_component_list(list);
+        components
+    };
+    let mut found = Vec::new();
+    for component in components {
+        let mut query = Roomy::<sys::uct_component_attr>::default();
+        query.value.field_mask = (sys::UCT_COMPONENT_ATTR_FIELD_NAME
+            | sys::UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT)
+            .into();
+        // SAFETY: the mask names only fields that are there.
+        explained(|| unsafe { sys::uct_component_query(component, query.as_mut_ptr()) })?;
+        // UCT lists the domains again without being told our length, so leave room for new ones.
+        let count = query.value.md_resource_count as usize;
+        let mut domains = vec![sys::uct_md_resource_desc::default(); count + 16];
+        query.value.field_mask = sys::UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES.into();
+        query.value.md_resources = domains.as_mut_ptr();
+        if count > 0 {
+            // SAFETY: the array has room for the count just returned.
+            explained(|| unsafe { sys::uct_component_query(component, query.as_mut_ptr()) })?;
+        }
+        for domain in &domains[..count] {
+            found.push((
+                component,
+                DomainName { component: text(&query.value.name), name: text(&domain.md_name) },
+            ));
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,211 @@
+//! Registered memory, remote keys, shared pages, and news of unmapped memory.
+
+use super::iface::padded;
+use super::status::{check, explained};
+use super::{Domain, Error, Iface, Roomy, Span};
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use ucx_sys as sys;
+
+/// A range that is registered with a device.
+pub struct Pinned {
+    domain: Arc<Domain>,
+    raw: sys::uct_mem_h,
+    pub range: Range<u64>,
+    /// Whether the device may store into it.
+    pub writable: bool,
+    pub packed_key: Vec<u8>,
+}
+
+// SAFETY: a registration belongs to its domain, which any thread may use.
+unsafe impl Send for Pinned {}
+// SAFETY: as above.
+unsafe impl Sync for Pinned {}
+
+impl Pinned {
+    pub fn new(domain: &Arc<Domain>, range: Range<u64>, writable: bool) -> Result<Self, Error> {
+        let access = if writable {
+            sys::UCT_MD_MEM_ACCESS_ALL
+        } else {
+            sys::UCT_MD_MEM_ACCESS_LOCAL_READ | sys::UCT_MD_MEM_ACCESS_REMOTE_GET
+        };
+        let (start, mut raw) =
+            (ptr::with_exposed_provenance_mut(range.start as usize), ptr::null_mut());
+        // SAFETY: the kernel checks the range, and nothing here touches it.
+        explained(|| unsafe {
+            sys::uct_md_mem_reg(
+                domain.raw,
+                start,
+                (range.end - range.start) as usize,
+                access,
+                &mut raw,
+            )
+        })?;
+        let mut pinned =
+            Self { domain: domain.clone(), raw, range, writable, packed_key: Vec::new() };
+        pinned.packed_key = pack_key(domain, raw)?;
+        Ok(pinned)
+    }
+
+    pub fn holds(&self, span: Span) -> bool {
+        self.range.start <= span.address() && span.address() + span.len() as u64 <= self.range.end
+    }
+
+    pub(super) fn raw(&self) -> sys::uct_mem_h {
+        self.raw
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the handle is this domain's, and is used no more.
+        unsafe { sys::uct_md_mem_dereg(self.domain.raw, self.raw) };
+    }
+}
+
+fn pack_key(domain: &Domain, memory: sys::uct_mem_h) -> Result<Vec<u8>, Error> {
+    let mut key = vec![0; domain.attributes.rkey_packed_size];
+    // SAFETY: the handle is this domain's, and the buffer has the length that it asked for.
+    explained(|| unsafe { sys::uct_md_mkey_pack(domain.raw, memory, key.as_mut_ptr().cast()) })?;
+    Ok(key)
+}
+
+/// A peer's key, unpacked.
+pub struct RemoteKey {
+    domain: Arc<Domain>,
+    bundle: sys::uct_rkey_bundle,
+}
+
+impl RemoteKey {
+    pub fn unpack(domain: &Arc<Domain>, packed: &[u8]) -> Result<Self, Error> {
+        let (packed, mut bundle) = (padded(packed), Roomy::<sys::uct_rkey_bundle>::default());
+        // SAFETY: the buffer is longer than any key, and the output has room.
+        explained(|| unsafe {
+            sys::uct_rkey_unpack(domain.component, packed.as_ptr().cast(), bundle.as_mut_ptr())
+        })?;
+        Ok(Self { domain: domain.clone(), bundle: bundle.value })
+    }
+
+    pub(super) fn raw(&self) -> sys::uct_rkey_t {
+        self.bundle.rkey
+    }
+}
+
+impl Drop for RemoteKey {
+    fn drop(&mut self) {
+        // SAFETY: the bundle came from this component, and is used no more.
+        unsafe { sys::uct_rkey_release(self.domain.component, &self.bundle) };
+    }
+}
+
+/// Words in memory that the processes of a node share. They start as zeros.
+pub struct SharedPage {
+    words: *const [AtomicU64; Self::WORDS],
+    backing: Backing,
+}
+
+enum Backing {
+    Ours { memory: Box<Roomy<sys::uct_allocated_memory>>, _domain: Arc<Domain> },
+    Theirs { _mapping: RemoteKey },
+}
+
+// SAFETY: the words are atomics, and the backing is touched only on drop.
+unsafe impl Send for SharedPage {}
+// SAFETY: as above.
+unsafe impl Sync for SharedPage {}
+
+impl SharedPage {
+    pub const WORDS: usize = 1024;
+
+    /// Also returns the address and packed key that peers give to [`Self::attach`].
+    pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
+        let mut memory = Box::<Roomy<sys::uct_allocated_memory>>::default();
+        // SAFETY: the interface is open, and the output has room.
+        explained(|| unsafe {
+            sys::uct_iface_mem_alloc(
+                iface.raw,
+                Self::WORDS * 8,
+                sys::UCT_MD_MEM_ACCESS_ALL,
+                c"btl/uct".as_ptr(),
+                memory.as_mut_ptr(),
+            )
+        })?;
+        let sys::uct_allocated_memory { address, method, memh, .. } = memory.value;
+        let page = Self {
+            words: address.cast(),
+            backing: Backing::Ours { memory, _domain: iface.domain.clone() },
+        };
+        if method != sys::UCT_ALLOC_METHOD_MD {
+            return Err(Error("no shared memory is left".into()));
+        }
+        // SAFETY: the allocation has that many words, and no peer knows of it yet.
+        unsafe { address.cast::<u64>().write_bytes(0, Self::WORDS) };
+        Ok((page, (address.addr() as u64, pack_key(&iface.domain, memh)?)))
+    }
+
+    pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
+        let (mut mapping, mut local) = (RemoteKey::unpack(domain, packed_key)?, ptr::null_mut());
+        // SAFETY: the key was just unpacked, which maps the peer's allocation.
+        check(unsafe {
+            sys::uct_rkey_ptr(domain.component, &mut mapping.bundle, address, &mut local)
+        })?;
+        Ok(Self { words: local.cast(), backing: Backing::Theirs { _mapping: mapping } })
+    }
+
+    pub fn words(&self) -> &[AtomicU64; Self::WORDS] {
+        // SAFETY: the backing keeps the words mapped, and every process uses them as atomics.
+        unsafe { &*self.words }
+    }
+}
+
+impl Drop for SharedPage {
+    fn drop(&mut self) {
+        if let Backing::Ours { memory, .. } = &mut self.backing {
+            // SAFETY: this is what the allocation returned, and its domain is still open.
+            unsafe { sys::uct_mem_free(memory.as_mut_ptr()) };
+        }
+    }
+}
+
+const UNMAPPED: i32 = sys::UCM_EVENT_VM_UNMAPPED as i32;
+
+/// While `on`, UCX installs no hooks to see memory unmapped, and relies on [`forward_unmap`].
+pub fn take_over_unmap_events(on: bool) {
+    // SAFETY: both only change a set of flags.
+    unsafe {
+        if on {
+            sys::ucm_set_external_event(UNMAPPED)
+        } else {
+            sys::ucm_unset_external_event(UNMAPPED)
+        }
+    }
+}
+
+pub fn forward_unmap(start: *mut c_void, len: usize) {
+    // SAFETY: UCX only passes the range on to its handlers.
+    unsafe { sys::ucm_vm_munmap(start, len) }
+}
+
+/// Has UCX's own hooks call `unmapped`, for good. False if they cannot be installed.
+pub fn watch_unmaps(unmapped: fn(Range<u64>)) -> bool {
+    unsafe extern "C" fn handle(
+        _kind: sys::ucm_event_type_t,
+        event: *mut sys::ucm_event_t,
+        unmapped: *mut c_void,
+    ) {
+        // SAFETY: only this kind of event was asked for, and the argument is the function below.
+        let (range, unmapped) = unsafe {
+            ((*event).vm_unmapped, std::mem::transmute::<*mut c_void, fn(Range<u64>)>(unmapped))
+        };
+        let start = range.address.addr() as u64;
+        unmapped(start..start + range.size as u64);
+    }
+    // SAFETY: the library is never unloaded, so the handler and its argument stay valid.
+    explained(|| unsafe {
+        sys::ucm_set_event_handler(UNMAPPED, 0, Some(handle), unmapped as *mut c_void)
+    })
+    .is_ok()
+}

@@ -1,0 +1,102 @@
+//! Memory that belongs to someone else for the length of an operation.
+
+use std::ptr;
+
+/// A range of the application's memory. Whoever makes one promises that it outlives its uses.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a span is only an address; its maker's promise holds on every thread.
+unsafe impl Send for Span {}
+
+impl Span {
+    pub const EMPTY: Self = Self { start: ptr::dangling_mut(), len: 0 };
+
+    /// # Safety
+    /// Until the operation that takes the span has completed, the range can be read, and also
+    /// written if that operation stores into it. No Rust reference to it is used meanwhile.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        if len == 0 { Self::EMPTY } else { Self { start, len } }
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.start.expose_provenance() as u64
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn slice(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    /// Removes and returns up to `len` bytes from the front.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Self {
+        let front = self.slice(0, len.min(self.len));
+        *self = self.slice(front.len, self.len - front.len);
+        front
+    }
+
+    /// The bytes, to be copied at once.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the maker's promise.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    #[inline]
+    pub fn write(self, bytes: &[u8]) {
+        assert_eq!(bytes.len(), self.len);
+        // SAFETY: the maker's promise, and the lengths are equal.
+        unsafe { copy(bytes, self.start) }
+    }
+
+    /// Copies from a span that may overlap this one.
+    pub fn copy_from(self, source: Self) {
+        assert_eq!(source.len, self.len);
+        // SAFETY: both makers' promises, and the lengths are equal.
+        unsafe { ptr::copy(source.start, self.start, self.len) }
+    }
+
+    pub fn as_ptr(self) -> *mut u8 {
+        self.start
+    }
+}
+
+/// Copies, without a call for the few bytes of a header or a small message.
+///
+/// # Safety
+/// `to` has room for `from`, and does not overlap it.
+#[inline(always)]
+pub(super) unsafe fn copy(from: &[u8], to: *mut u8) {
+    let (len, from) = (from.len(), from.as_ptr());
+    // SAFETY: each pair of moves covers the range from both ends, and neither leaves it.
+    unsafe {
+        let both_ends = |width: usize| {
+            ptr::copy_nonoverlapping(from, to, width);
+            ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
+        };
+        match len {
+            8..=16 => both_ends(8),
+            17..=32 => both_ends(16),
+            4..=7 => both_ends(4),
+            0 => {}
+            _ => ptr::copy_nonoverlapping(from, to, len),
+        }
+    }
+}

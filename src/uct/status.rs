@@ -1,0 +1,73 @@
+//! UCT's errors, with the words that UCX logs about them.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_uint};
+use std::sync::Once;
+use ucx_sys as sys;
+
+/// The cause of a failed UCT call.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+impl Error {
+    #[cold]
+    pub(super) fn from_status(status: sys::ucs_status_t) -> Self {
+        // SAFETY: UCX returns a static string for every status.
+        Self(unsafe { CStr::from_ptr(sys::ucs_status_string(status)) }.to_string_lossy().into())
+    }
+}
+
+pub(super) fn check(status: sys::ucs_status_t) -> Result<(), Error> {
+    if status < 0 { Err(Error::from_status(status)) } else { Ok(()) }
+}
+
+thread_local! {
+    /// `Some` while this thread keeps UCX's complaints from the terminal; then the first of them.
+    static CAPTURED: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Runs `work` with UCX's errors and warnings on this thread held back, and returns the first.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> (T, String) {
+    static HANDLER: Once = Once::new();
+    // SAFETY: the library is never unloaded, so the handler stays valid.
+    HANDLER.call_once(|| unsafe { sys::ucs_log_push_handler(Some(capture)) });
+    let outer = CAPTURED.replace(Some(String::new()));
+    (work(), CAPTURED.replace(outer).unwrap_or_default())
+}
+
+/// Makes a call that sets something up. If it fails, what UCX logged is the cause.
+pub(super) fn explained(call: impl FnOnce() -> sys::ucs_status_t) -> Result<(), Error> {
+    let (status, logged) = quietly(call);
+    check(status).map_err(|error| if logged.is_empty() { error } else { Error(logged) })
+}
+
+unsafe extern "C" fn capture(
+    _file: *const c_char,
+    _line: c_uint,
+    _function: *const c_char,
+    level: sys::ucs_log_level_t,
+    _component: *const sys::ucs_log_component_config_t,
+    format: *const c_char,
+    arguments: sys::LogArguments,
+) -> sys::ucs_log_func_rc_t {
+    if !(sys::UCS_LOG_LEVEL_ERROR..=sys::UCS_LOG_LEVEL_WARN).contains(&level) {
+        return sys::UCS_LOG_FUNC_RC_CONTINUE;
+    }
+    let held = CAPTURED.try_with(|captured| {
+        let mut captured = captured.borrow_mut();
+        let first = captured.as_mut()?;
+        if first.is_empty() {
+            let mut line = [0; 512];
+            // SAFETY: UCX passes a format with its arguments, and the length is the buffer's.
+            unsafe { sys::vsnprintf(line.as_mut_ptr(), line.len() as _, format, arguments) };
+            *first = super::text(&line).replace('\n', " ");
+        }
+        Some(())
+    });
+    if matches!(held, Ok(Some(()))) {
+        sys::UCS_LOG_FUNC_RC_STOP
+    } else {
+        sys::UCS_LOG_FUNC_RC_CONTINUE
+    }
+}

@@ -1,0 +1,51 @@
+//! The version of the UCX that is really loaded.
+
+use std::ffi::{CStr, CString, OsStr, c_uint, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+impl Version {
+    pub const OLDEST: Self = Self(1, 13, 0);
+
+    /// Only libucp tells the version, so this asks the loaded one, or else the one beside libuct.
+    pub fn loaded() -> Option<Self> {
+        let query = symbol(libc::RTLD_DEFAULT).or_else(|| symbol(open_ucp()?))?;
+        let mut version = Self(0, 0, 0);
+        // SAFETY: this is the signature of `ucp_get_version` in every release.
+        unsafe {
+            let query: unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint) =
+                std::mem::transmute(query);
+            query(&mut version.0, &mut version.1, &mut version.2);
+        }
+        Some(version)
+    }
+}
+
+fn symbol(library: *mut c_void) -> Option<*mut c_void> {
+    // SAFETY: `library` is a handle from dlopen, or the default scope.
+    Some(unsafe { libc::dlsym(library, c"ucp_get_version".as_ptr()) })
+        .filter(|address| !address.is_null())
+}
+
+fn open_ucp() -> Option<*mut c_void> {
+    // SAFETY: dladdr fills the struct, which may start as zeros, and its file name is then a C string.
+    let uct = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(ucx_sys::uct_query_components as *const c_void, &mut found) != 0)
+            .then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    let path = Path::new(OsStr::from_bytes(uct.to_bytes())).with_file_name("libucp.so.0");
+    let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+    // SAFETY: the path is a C string, and the library belongs to the UCX already loaded.
+    Some(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) })
+        .filter(|library| !library.is_null())
+}

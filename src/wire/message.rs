@@ -1,0 +1,67 @@
+//! Frames that hold several messages, or part of one.
+
+use super::cursor::Reader;
+use super::{Malformed, Sender};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Small messages in one frame: each is a word of tag and length, then its bytes, padded to 4.
+#[derive(Clone, Debug)]
+pub struct Batch<'a>(Reader<'a>);
+
+impl<'a> Batch<'a> {
+    /// The room that a message of `len` bytes takes.
+    pub const fn room(len: usize) -> usize {
+        4 + len.next_multiple_of(4)
+    }
+
+    pub fn append(frame: &mut Vec<u8>, tag: u8, parts: [&[u8]; 2]) {
+        let len = parts[0].len() + parts[1].len();
+        let end = frame.len() + Self::room(len);
+        frame.extend_from_slice(((len as u32) << 8 | u32::from(tag)).as_bytes());
+        frame.extend_from_slice(parts[0]);
+        frame.extend_from_slice(parts[1]);
+        frame.resize(end, 0);
+    }
+
+    pub fn decode(frame: &'a [u8]) -> Self {
+        Self(Reader(frame))
+    }
+
+    /// The next tag and message.
+    #[inline]
+    pub fn next_message(&mut self) -> Result<Option<(u8, &'a [u8])>, Malformed> {
+        if self.0.0.is_empty() {
+            return Ok(None);
+        }
+        let word = self.0.field::<u32>()?;
+        let len = (word >> 8) as usize;
+        Ok(Some((word as u8, &self.0.bytes(len.next_multiple_of(4))?[..len])))
+    }
+}
+
+/// The header on each part of a message that is longer than a frame or has no plain id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub struct Piece {
+    pub sender: Sender,
+    pub total: u32,
+    pub offset: u32,
+    pub tag: u8,
+    pub padding: [u8; 7],
+}
+
+impl Piece {
+    /// The longest message.
+    pub const MAX_TOTAL: usize = 16 << 20;
+
+    pub fn decode(frame: &[u8]) -> Result<(Self, &[u8]), Malformed> {
+        let mut input = Reader(frame);
+        let piece: Self = input.field()?;
+        piece.sender.checked()?;
+        let total = piece.total as usize;
+        if total > Self::MAX_TOTAL || piece.offset as usize + input.0.len() > total {
+            return Err(Malformed::Field("length"));
+        }
+        Ok((piece, input.0))
+    }
+}
