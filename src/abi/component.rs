@@ -264,11 +264,10 @@ pub fn print_counts(engine: &Engine<Ompi>) {
     host::say(format_args!("rank {} counts: {}", RANK.load(Relaxed), engine.describe_counts()));
 }
 
-/// The host says only that no BTL reaches a peer, so when there is no other we say why.
-pub fn note_unreachable(peer: Name, why: &str) {
+/// With no other BTL to take the peer the job is lost, and the host would not say why.
+pub fn note_unreachable(peer: Name, why: String) {
     if ALONE.load(Relaxed) {
-        let remedy = "Allow a network in btl_uct_memory_domains, or add another BTL, such as tcp, to the btl list.";
-        host::show(c"unreachable", &format!("Cannot reach {peer}: {why}.\n{remedy}"));
+        Ompi.fail(&Fault::Unreachable { peer, why }, true);
     } else {
         print(format_args!(
             "rank {} to {}: left to another BTL: {why}",

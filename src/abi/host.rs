@@ -8,7 +8,7 @@ use super::{endpoint_of, engine};
 use crate::engine::{Fault, Host, Phase};
 use crate::wire::{Malformed, Name};
 use parking_lot::Mutex;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::io::Write;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -89,7 +89,9 @@ impl Host for Ompi {
     }
 
     fn warn(&self, fault: &Fault) {
-        show(fault.topic(), &fault.to_string());
+        let text = CString::new(fault.to_string().replace('\0', " ")).expect("no NUL is left");
+        // SAFETY: both are C strings.
+        unsafe { shim::btl_uct_shim_show(fault.topic().as_ptr(), text.as_ptr()) }
     }
 
     fn trace(&self, line: std::fmt::Arguments) {
@@ -115,12 +117,6 @@ impl Host for Ompi {
 #[cold]
 fn endpoint_named(name: Name) -> *mut mca_btl_base_endpoint_t {
     engine().peer(name).ok().and_then(Result::ok).map_or(ptr::null_mut(), |peer| endpoint_of(&peer))
-}
-
-pub fn show(topic: &CStr, text: &str) {
-    let text = CString::new(text.replace('\0', " ")).expect("no NUL is left");
-    // SAFETY: both are C strings.
-    unsafe { shim::btl_uct_shim_show(topic.as_ptr(), text.as_ptr()) }
 }
 
 /// Writes a line in one piece, so that those of several ranks do not mix.

@@ -39,7 +39,7 @@ fn add(name: Name) -> *mut mca_btl_base_endpoint_t {
             limits::admit(&engine.plan().lanes[usize::from(peer.route.messages.local)]);
             return endpoint_of(&peer);
         }
-        Ok(Err(why)) => component::note_unreachable(name, &why),
+        Ok(Err(why)) => component::note_unreachable(name, why),
         Err(fault) => Ompi.fail(&fault, true),
     }
     ptr::null_mut()

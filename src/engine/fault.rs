@@ -14,6 +14,11 @@ pub enum Fault {
     OldUcx(Version),
     #[error("The job has {0} ranks, and at most {most} are supported.", most = Name::RANK_END)]
     TooManyRanks(u32),
+    #[error(
+        "Cannot reach {peer}: {why}.\n\
+         Allow a network in btl_uct_memory_domains, or add another BTL, such as tcp, to the btl list."
+    )]
+    Unreachable { peer: Name, why: String },
     #[error("Cannot reach {peer} over {lane}: {cause}.\n{}", remedy(cause, LOST))]
     Lost { peer: Name, lane: String, cause: String },
     #[error(
@@ -48,7 +53,7 @@ impl Fault {
             | Self::Helper { .. } => c"resource",
             Self::Selection(_) | Self::Setting { .. } | Self::TooManyRanks(_) => c"setting",
             Self::OldUcx(_) => c"ucx-version",
-            Self::Lost { .. } | Self::AtomicsOutOfReach(_) => c"peer",
+            Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => c"peer",
             Self::Malformed { .. } => c"malformed",
             Self::OutOfRange { .. } => c"range",
             Self::Registration { .. } => c"registration",

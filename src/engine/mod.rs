@@ -150,7 +150,7 @@ impl<H: Host> Engine<H> {
         }
         let is_self = name == self.shared.fabric.settings.name;
         let Some(card) = self.shared.card_of(name)? else {
-            return Ok(Err("it does not use this BTL".into()));
+            return Ok(Err("it has not loaded this plugin".into()));
         };
         let route = self.with_context(|context| {
             Route::new(self.plan(), &self.card, &card, |lanes| context.port.reaches(lanes, &card))

@@ -54,6 +54,8 @@ pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Ve
             set("KEEPCNT", &(timeout - 1).clamp(1, 4)),
             set("SYN_CNT", &(timeout.ilog2().max(2) - 1)),
             set("MAX_CONN_RETRIES", &1),
+            // UCX 1.13 stores SYN_CNT as 8 bytes in a 4-byte field, which clears this one.
+            set("TX_MAX_BUFS", &-1),
         ],
     }
 }

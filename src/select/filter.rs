@@ -230,6 +230,7 @@ fn check_domains(
             Some(domain) if !working.contains(&domain.name.as_str()) => {
                 Error::PortDown(domain.name.clone())
             }
+            _ if is_one_of(entry, NODE_COMPONENTS) => absent(entry),
             _ => list.unknown(entry, ["auto", "all", "none"].iter().chain(&working).copied()),
         };
         let may_be_elsewhere = is_device(entry) || is_one_of(entry, NODE_COMPONENTS);
@@ -241,4 +242,18 @@ fn check_domains(
         }
     }
     Ok(warnings)
+}
+
+fn absent(domain: &str) -> Error {
+    let hint = match domain.to_lowercase().as_str() {
+        "posix" => {
+            "It hides posix/memory when /dev/shm is full or too small: free or enlarge it, or use sysv."
+        }
+        "cma" => {
+            "It hides cma/memory when the kernel forbids process_vm_writev: allow that, or leave cma out."
+        }
+        "tcp" => "It needs a network interface that is up and has an address.",
+        _ => "ucx_info -d lists those that it has.",
+    };
+    Error::Absent { domain: domain.into(), hint }
 }

@@ -31,10 +31,12 @@ pub enum Error {
          Bring the port up (ibv_devinfo shows its state), or leave it out of btl_uct_memory_domains."
     )]
     PortDown(String),
+    #[error("UCX offers no {domain} memory domain on this node.\n{hint}")]
+    Absent { domain: String, hint: &'static str },
     #[error("The lane {lane} could not be opened: {cause}.\n{remedy}")]
     Open { lane: String, cause: String, remedy: String },
     #[error(
-        "No lane can carry messages.\n{}\n\
+        "No lane can carry messages, so no peer can be reached.\n{}\n\
          Allow one in btl_uct_memory_domains and btl_uct_transports.",
         .0.join("\n")
     )]

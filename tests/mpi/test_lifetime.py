@@ -57,7 +57,11 @@ def test_64_ranks(site: Site) -> None:
 @on(ONE_HOST)
 def test_spawn(site: Site) -> None:
     options = ["--oversubscribe"]
-    result = site.passes("spawn parent", options=options, mca={"mpi_yield_when_idle": 1})
+    # 5.0 gives spawned ranks the launcher's environment, and not what -x adds to it.
+    stub = {"LD_PRELOAD": str(site.host.plugin("libbtl_uct_preload.so"))}
+    inherited = stub if site.host.series == "5.0" else {}
+    mca = {"mpi_yield_when_idle": 1}
+    result = site.passes("spawn parent", options=options, mca=mca, launcher_env=inherited)
     assert "ok child" in result.stdout, str(result)
 
 

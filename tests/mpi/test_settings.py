@@ -26,7 +26,10 @@ UNREACHABLE = f"(?i)reach|{LOST_HELP}"
     ("parameter", "value", "valid"),
     [
         ("memory_domains", "psoix", "posix"),
-        ("memory_domains", "posix,mlx5_77", "sysv"),
+        ("memory_domains", "posix,tpc", "sysv"),
+        ("memory_domains", "mlx5_77", "sysv"),
+        ("async_progress", "maybe", "false"),
+        ("peer_timeout", "soon", "86400"),
         ("memory_domains", "posi", "posix"),
         ("transports", "rc_vrebs", "tcp"),
         ("connection_domains", "tpc", "tcp"),
@@ -39,6 +42,12 @@ def test_wrong_value_is_named_once(site: Site, parameter: str, value: str, valid
     wrong = value.split(",")[-1] + r"\b"
     assert_stopped(result, f"btl_uct_{parameter}", wrong, valid)
     assert_said_once(result, wrong)
+
+
+@on()
+def test_device_that_only_other_nodes_may_have_is_a_warning(site: Site) -> None:
+    result = site.passes(HELLO, ranks=4, mca={"btl_uct_memory_domains": "posix,mlx5_77"})
+    assert_said_once(result, "mlx5_77")
 
 
 LIMITS = (

@@ -83,5 +83,8 @@ int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"exists", exists}, {"messages", messages}, {"one_sided", one_sided}};
     MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0});
-    return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
+    int status = run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
+    /* Open MPI closes its BTLs only once the tool interface has let go of them too. */
+    MPI_T_finalize();
+    return status;
 }
