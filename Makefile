@@ -2,23 +2,118 @@
 
 MPICC ?= mpicc
 CARGO ?= cargo
-ifndef OMPI
-OMPI := $(shell $(MPICC) --showme:version 2>&1 | sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
-endif
+CARGO_TARGET_DIR ?= target
+COMPONENT_DIR ?= $(HOME)/.openmpi/components
+PROFILE ?= release
+FUZZ_SECONDS ?= 60
+BTL_UCT_CACHE ?= $(HOME)/.cache/btl-uct
+# Expanded late, because `make demo` may first have to install MPICC.
+OMPI ?= $(shell '$(MPICC)' --showme:version 2>&1 | sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
 
-PLUGIN := target/plugin/$(OMPI)
+SERIES := 4.1 5.0
+PLUGIN = target/plugin/$(OMPI)
+DIST := target/dist
+NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
+PYTHON := '$(BTL_UCT_CACHE)/venv/bin/python'
 STUB = $(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -Wl,-z,nodelete -Wl,-Bsymbolic \
 	$$OMPI_CFLAGS ompi-plugin/stub.c
 
-.PHONY: plugin header
+MAKEFLAGS += --no-print-directory
+.DEFAULT_GOAL := plugin
+# The series share cargo's output file, and MPI jobs need the cores to themselves.
+.NOTPARALLEL:
+.PHONY: help demo plugin plugins install uninstall deb dist test lint test-verbs conformance soak \
+	bench race loom fuzz header clean toolchain mpi hosts
 
-plugin: ## Build target/plugin/$(OMPI); OMPI=4.1 or 5.0, OMPI_HEADERS=DIR
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: toolchain mpi plugin ## Build, and run examples/demo.c over the plugin
+	@scripts/demo '$(PLUGIN)' '$(MPICC)'
+
+plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HEADERS=DIR, PROFILE=dev
 	@set -e; OMPI_CFLAGS=$$(scripts/ompi-cflags '$(OMPI)' '$(MPICC)' '$(OMPI_HEADERS)'); export OMPI_CFLAGS; \
-	$(CARGO) build --release --locked --features ompi-$(subst .,-,$(OMPI)); \
-	mkdir -p $(PLUGIN); \
-	install -C -m 644 target/release/libbtl_uct.so $(PLUGIN)/mca_btl_uct.so; \
-	$(STUB) -DSTUB_NAME=uctrs -o $(PLUGIN)/mca_btl_uctrs.so; \
-	$(STUB) -DSTUB_NAME=uct -o $(PLUGIN)/libbtl_uct_preload.so
+	$(CARGO) build --profile $(PROFILE) --locked --target-dir '$(CARGO_TARGET_DIR)' --features ompi-$(subst .,-,$(OMPI)); \
+	mkdir -p '$(PLUGIN)'; \
+	install -C -m 644 '$(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
+	$(STUB) -DSTUB_NAME=uctrs -o '$(PLUGIN)/mca_btl_uctrs.so'; \
+	$(STUB) -DSTUB_NAME=uct -o '$(PLUGIN)/libbtl_uct_preload.so'
 
-header: ## Write include/btl_uct.h again
-	WRITE_HEADER=1 $(CARGO) test --test header
+plugins: ## Build the plugin for both series
+	@set -e; for series in $(SERIES); do $(MAKE) plugin OMPI=$$series; done
+
+install: plugin ## Install for MPICC, and check that it loads; COMPONENT_DIR=, DESTDIR=
+	@scripts/install '$(PLUGIN)' '$(MPICC)' '$(COMPONENT_DIR)' '$(DESTDIR)'
+
+uninstall: ## Undo make install; COMPONENT_DIR=, DESTDIR=
+	@scripts/uninstall '$(COMPONENT_DIR)' '$(DESTDIR)'
+
+deb: plugin ## Build a Debian package in target/dist; OMPI=
+	@scripts/build-deb '$(PLUGIN)' $(DIST)
+
+dist: plugins ## Build a tarball with a modulefile for each series, in target/dist
+	@set -e; for series in $(SERIES); do scripts/build-tarball target/plugin/$$series $(DIST); done
+
+test: hosts plugins ## Run the tests that CI runs
+	@$(NEED) guest suites
+	$(CARGO) test --locked --workspace
+	$(PYTHON) -m pytest tests/mpi tests/abi tests/install
+	$(PYTHON) -m pytest tests/verbs -m short
+	$(PYTHON) -m tests.conformance --quick
+
+lint: toolchain ## Check the Rust, C, shell and Python
+	@$(NEED) debian12 venv lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --features plugin -- -D warnings
+	scripts/lint-c
+	git grep --untracked -lzE '^(#!/bin/(ba)?sh|# shellcheck shell=)' -- ':!*.md' ':!*.py' ':!*.rs' | xargs -0 shellcheck -x
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+test-verbs: hosts plugins ## Run all of tests/verbs, over Soft-RoCE in a guest
+	@$(NEED) guest
+	$(PYTHON) -m pytest tests/verbs
+
+conformance: hosts plugins ## Run other people's MPI suites; CONFORMANCE_ARGS=
+	@$(NEED) suites
+	$(PYTHON) -m tests.conformance $(CONFORMANCE_ARGS)
+
+soak: hosts plugins ## Run mixed traffic for a long time; SOAK_ARGS=
+	$(PYTHON) -m tests.soak $(SOAK_ARGS)
+
+bench: ## Compare with Open MPI's other transports; BENCH_ARGS=
+	@$(NEED) debian12 conda venv
+	@$(MAKE) plugin OMPI=5.0
+	$(PYTHON) -m benches $(BENCH_ARGS)
+
+race: toolchain hosts ## Look for data races
+	scripts/race-check
+
+loom: toolchain ## Check the models of the threaded code
+	RUSTFLAGS='--cfg loom' $(CARGO) test --locked --target-dir '$(CARGO_TARGET_DIR)/loom' --test loom
+
+# RUSTC_BOOTSTRAP lets a stable toolchain use the sanitizer.
+fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS
+	@$(NEED) fuzz
+	@set -e; export PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH" RUSTC_BOOTSTRAP=1; targets=$$($(CARGO) fuzz list); \
+	for target in $$targets; do \
+		$(CARGO) fuzz run --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -max_total_time=$(FUZZ_SECONDS); \
+	done
+
+header: toolchain ## Write include/btl_uct.h again
+	WRITE_HEADER=1 $(CARGO) test --locked --test header
+
+clean: ## Remove what was built; the hosts in the cache stay
+	$(if $(filter-out target,$(CARGO_TARGET_DIR)),$(CARGO) clean --target-dir '$(CARGO_TARGET_DIR)')
+	rm -rf target
+
+toolchain:
+	@CC='$(CC)' $(NEED) build
+
+mpi:
+	@$(NEED) mpi
+
+hosts: toolchain
+	@$(NEED) debian12 conda debian13 venv

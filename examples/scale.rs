@@ -1,0 +1,71 @@
+//! What idle peers cost: `cargo run --release --example scale [MEMORY_DOMAINS]`.
+//!
+//! Times a progress call with 2 idle peers and with 100,000, in alternating rounds.
+
+#[path = "../tests/support/allocator.rs"]
+mod allocator;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/support/job.rs"]
+mod job;
+
+use btl_uct::engine::Message;
+use btl_uct::uct::Span;
+use job::Job;
+use std::hint::black_box;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const FEW: usize = 2;
+const MANY: usize = 100_000;
+const ROUNDS: usize = 101;
+const ROUND: Duration = Duration::from_millis(10);
+
+/// A job whose rank 0 knows `idle` peers and has talked to one more, and the bytes that this took.
+fn job_with(domains: &str, idle: usize) -> (Job, isize) {
+    let job = Job::new(domains, 2);
+    let rank = &job.ranks[0];
+    let usage = allocator::usage_of(|| {
+        (2..idle + 2).for_each(|other| drop(rank.peer(other)));
+        let message =
+            Message { tag: 0, head: Span::EMPTY, body: Span::EMPTY, weight: 0, token: () };
+        let peer = rank.peer(1);
+        rank.engine.with_context(|context| context.send(&peer, message, false));
+        job.run_until(|| job.ranks[1].log.received.load(Relaxed) == 1);
+    });
+    (job, usage.bytes)
+}
+
+fn nanoseconds_per_progress(job: &Job) -> f64 {
+    let (start, mut calls) = (Instant::now(), 0);
+    while start.elapsed() < ROUND {
+        (0..1024).for_each(|_| _ = black_box(&job.ranks[0].engine).progress());
+        calls += 1024;
+    }
+    start.elapsed().as_nanos() as f64 / f64::from(calls)
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn main() {
+    let domains = std::env::args().nth(1).unwrap_or("posix,cma".into());
+    let [(few, base), (many, bytes)] = [FEW, MANY].map(|idle| job_with(&domains, idle));
+    let round = |index: usize| {
+        let mut times = [0.0; 2];
+        for side in [index % 2, 1 - index % 2] {
+            times[side] = nanoseconds_per_progress([&few, &many][side]);
+        }
+        times
+    };
+    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+    for (side, idle) in [FEW, MANY].into_iter().enumerate() {
+        let time = median(rounds.iter().map(|times| times[side]));
+        println!("progress with {idle} idle peers: {time:.1} ns");
+    }
+    let ratio = median(rounds.iter().map(|[few, many]| many / few));
+    println!("ratio, as the median of {ROUNDS} pairs: {ratio:.3}");
+    println!("bytes for each idle peer: {:.0}", (bytes - base) as f64 / (MANY - FEW) as f64);
+}

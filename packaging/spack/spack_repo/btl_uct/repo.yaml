@@ -1,0 +1,3 @@
+repo:
+  namespace: btl_uct
+  api: v2.0
