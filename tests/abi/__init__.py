@@ -1,0 +1,1 @@
+"""Checks of what the built libraries export, bind to and refuse."""

@@ -1,0 +1,1 @@
+"""Installs the plugin and its packages as a new user would."""
