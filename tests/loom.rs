@@ -1,0 +1,143 @@
+//! The interleavings of an owner and a guest on a board.
+//!
+//! The board's source is compiled here with `loom` in the place of `std`, so the model needs no
+//! second build of the library and runs with the other tests.
+
+#![no_std]
+
+extern crate alloc;
+extern crate loom as std;
+
+#[path = "../src/engine/board.rs"]
+mod board;
+
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use board::{Board, MAX_CHUNKS, TURNS};
+use loom::cell::Cell;
+use loom::sync::atomic::AtomicU64;
+use loom::thread;
+
+const CHUNKS: usize = 3;
+
+/// Tries every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+fn model(run: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(run);
+}
+
+#[derive(Default)]
+struct Page {
+    claims: AtomicU64,
+    finished: AtomicU64,
+    /// How often each chunk was copied. Loom fails a model that touches one without synchronising.
+    copies: [Cell<u32>; CHUNKS],
+}
+
+impl Page {
+    fn board(&self) -> Board<'_> {
+        Board { claims: &self.claims, finished: &self.finished }
+    }
+
+    fn copy(&self, chunk: usize) {
+        self.copies[chunk].set(self.copies[chunk].get() + 1);
+    }
+
+    /// The owner's part of an open turn. Returns its outcome.
+    fn work(&self, turn: u64) -> bool {
+        while let Some(chunk) = self.board().take_front(turn) {
+            self.copy(chunk);
+        }
+        loop {
+            match self.board().outcome(CHUNKS) {
+                Some(outcome) => return outcome,
+                None => thread::yield_now(),
+            }
+        }
+    }
+
+    fn counts(&self) -> [u32; CHUNKS] {
+        self.copies.each_ref().map(Cell::get)
+    }
+}
+
+/// Starts a guest, which returns the chunks that it took. It fails to copy `bad_chunk`.
+fn invite(page: &Rc<Page>, turn: u64, bad_chunk: Option<usize>) -> thread::JoinHandle<Vec<usize>> {
+    let page = page.clone();
+    thread::spawn(move || {
+        let copy = |&chunk: &usize| {
+            page.copy(chunk);
+            page.board().finish(Some(chunk) != bad_chunk);
+        };
+        core::iter::from_fn(|| page.board().take_back(turn)).inspect(copy).collect()
+    })
+}
+
+#[test]
+fn at_the_outcome_every_chunk_has_been_copied_once_and_is_visible() {
+    model(|| {
+        let page = Rc::<Page>::default();
+        let guest = invite(&page, 1, None);
+        page.copies.iter().for_each(|count| count.set(10));
+        page.board().open(1, CHUNKS);
+        assert!(page.work(1));
+        assert_eq!(page.counts(), [11; CHUNKS]);
+        let taken = guest.join().unwrap();
+        assert!(taken.iter().copied().eq((CHUNKS - taken.len()..CHUNKS).rev()));
+    });
+}
+
+#[test]
+fn a_chunk_that_the_guest_failed_to_copy_is_reported() {
+    model(|| {
+        let page = Rc::<Page>::default();
+        page.board().open(1, CHUNKS);
+        let guest = invite(&page, 1, Some(CHUNKS - 1));
+        let outcome = page.work(1);
+        assert_eq!(outcome, guest.join().unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_guest_with_a_stale_turn_takes_nothing() {
+    model(|| {
+        let page = Rc::<Page>::default();
+        page.board().open(TURNS - 1, CHUNKS);
+        assert!(page.work(TURNS - 1));
+        let guest = invite(&page, TURNS - 1, None);
+        page.board().open(0, CHUNKS);
+        assert!(page.work(0));
+        assert!(guest.join().unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_slow_guests_failure_does_not_spill_into_the_next_turn() {
+    model(|| {
+        let page = Rc::<Page>::default();
+        page.board().open(1, CHUNKS);
+        let guest = invite(&page, 1, Some(CHUNKS - 1));
+        page.work(1);
+        page.board().open(2, CHUNKS);
+        assert!(page.work(2));
+        assert_eq!(page.counts(), [2; CHUNKS]);
+        guest.join().unwrap();
+    });
+}
+
+#[test]
+fn the_fullest_board_in_the_last_turn_keeps_its_fields_apart() {
+    model(|| {
+        let page = Page::default();
+        let (board, turn) = (page.board(), TURNS - 1);
+        board.open(turn, MAX_CHUNKS);
+        assert_eq!(
+            (board.take_front(turn), board.take_back(turn)),
+            (Some(0), Some(MAX_CHUNKS - 1))
+        );
+        assert_eq!(board.outcome(MAX_CHUNKS), None);
+        board.finish(true);
+        assert_eq!(board.outcome(MAX_CHUNKS), Some(true));
+    });
+}

@@ -1,0 +1,78 @@
+//! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
+
+use btl_uct::wire::{
+    Address, Batch, Call, Card, Greeting, Invitation, MAX_CONTEXTS, MAX_LANES, MAX_RAILS, Piece,
+    Refusal, Replies, Requests, Roles,
+};
+use zerocopy::IntoBytes;
+
+fn check_address(address: &Address) {
+    assert!(address.frame_limit as usize >= Address::MIN_FRAME);
+}
+
+pub fn check_card(bytes: &[u8]) {
+    let Ok(card) = Card::decode(bytes) else { return };
+    assert_eq!(card.encode(), bytes);
+    assert!(card.lanes.len() <= MAX_LANES);
+    for lane in &card.lanes {
+        assert_eq!(lane.key_slot.is_some(), lane.roles.contains(Roles::RDMA));
+        assert!(lane.key_slot.is_none_or(|slot| usize::from(slot) < MAX_RAILS));
+        [&lane.inbox, &lane.service].into_iter().for_each(check_address);
+    }
+    if let Some(atomics) = card.atomics {
+        assert!(card.lanes[usize::from(atomics.lane)].roles.contains(Roles::ATOMICS | Roles::RDMA));
+    }
+}
+
+/// Connection requests, and the greetings that open sessions.
+pub fn check_call(bytes: &[u8]) {
+    if let Ok(call) = Call::decode(bytes) {
+        assert_eq!(call.encode(), bytes);
+        assert!(call.sender.port().index() <= MAX_CONTEXTS);
+        [&call.address, &call.via_address].into_iter().for_each(check_address);
+    }
+    if let Ok(greeting) = Greeting::decode(bytes) {
+        assert_eq!(greeting.encode(), bytes);
+        assert!(greeting.sender.port().index() <= MAX_CONTEXTS);
+        check_address(&greeting.address);
+    }
+}
+
+/// Reads the bytes as each kind of frame.
+pub fn check_frame(bytes: &[u8]) {
+    check_batch(bytes);
+    check_requests(bytes);
+    if let Ok((piece, part)) = Piece::decode(bytes) {
+        assert_eq!([piece.as_bytes(), part].concat(), bytes);
+        assert!(piece.offset as usize + part.len() <= Piece::MAX_TOTAL.min(piece.total as usize));
+    }
+    if let Ok((replies, fetched)) = Replies::decode(bytes) {
+        assert_eq!([replies.as_bytes(), fetched].concat(), bytes);
+    }
+    if let Ok(refusal) = Refusal::decode(bytes) {
+        assert_eq!(refusal.as_bytes(), bytes);
+    }
+    if let Ok(invitation) = Invitation::decode(bytes) {
+        assert_eq!(invitation.as_bytes(), bytes);
+        assert!(invitation.sender.port().index() < MAX_CONTEXTS && invitation.inward <= 1);
+    }
+}
+
+fn check_batch(bytes: &[u8]) {
+    let (mut batch, mut offset) = (Batch::decode(bytes), 0);
+    while let Ok(next) = batch.next_message() {
+        let Some((tag, message)) = next else { return assert_eq!(offset, bytes.len()) };
+        assert_eq!((tag, message), (bytes[offset], &bytes[offset + 4..][..message.len()]));
+        offset += Batch::room(message.len());
+    }
+}
+
+fn check_requests(bytes: &[u8]) {
+    let Ok((sender, mut requests)) = Requests::decode(bytes) else { return };
+    let mut again = sender.as_bytes().to_vec();
+    while let Ok(next) = requests.next_request() {
+        let Some((target, request)) = next else { return assert_eq!(again, bytes) };
+        request.append(target, &mut again);
+    }
+    assert!(bytes.starts_with(&again) && again.len() < bytes.len());
+}

@@ -1,0 +1,187 @@
+//! Nodes made of capability tables.
+//!
+//! The verbs figures are Soft-RoCE's. The mlx5 ones follow from the `iface_query` functions of UCX
+//! 1.22 and its default settings; no such device was measured.
+
+use btl_uct::select::{Error, Filter, Lists, Offer, Plan, Route};
+use btl_uct::uct::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
+use btl_uct::wire::{Address, Card, Class, LaneCard, Pair, Process, Subnet};
+use std::net::Ipv4Addr;
+
+pub const VERBS: &[&str] = &["rc_verbs", "ud_verbs"];
+pub const MLX5_WITHOUT_DC: &[&str] = &["rc_verbs", "rc_mlx5", "ud_verbs", "ud_mlx5"];
+pub const MLX5: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5"];
+
+pub fn caps(transport: &str) -> Caps {
+    let up_to = |max| Sizes { min: 0, max };
+    let basic = AtomicSet(1 << AtomicCode::Add as u32 | 1 << AtomicCode::CompareSwap as u32);
+    let every = AtomicSet(0b11_1111);
+    let on_node =
+        Caps { connects_to_iface: true, latency: 80e-9, bandwidth: 12e9, ..Caps::default() };
+    let nic = Caps { needs_key: true, key_len: 8, latency: 600e-9, bandwidth: 11e9, ..on_node };
+    let reliable = |am_short, am_bcopy, put_short, longest| Caps {
+        am_short,
+        am_bcopy,
+        am_zcopy: up_to(am_bcopy),
+        put_short,
+        put_bcopy: 8256,
+        put_zcopy: up_to(longest),
+        get_bcopy: 8256,
+        get_zcopy: Sizes { min: 65, max: longest },
+        atomics32: every,
+        atomics64: every,
+        connects_to_iface: false,
+        ..nic
+    };
+    match transport {
+        "self" | "posix" | "sysv" => Caps {
+            am_short: 100,
+            am_bcopy: 8256,
+            put_short: u32::MAX as usize,
+            put_bcopy: usize::MAX,
+            get_bcopy: usize::MAX,
+            atomics32: every,
+            atomics64: every,
+            needs_key: true,
+            key_len: 24,
+            ..on_node
+        },
+        "cma" => Caps { put_zcopy: up_to(usize::MAX), get_zcopy: up_to(usize::MAX), ..on_node },
+        "tcp" => Caps {
+            am_short: 130 << 10,
+            am_bcopy: 130 << 10,
+            am_zcopy: up_to(130 << 10),
+            put_zcopy: up_to(usize::MAX - 25),
+            latency: 10.96e-6,
+            bandwidth: 11.8e6,
+            ..on_node
+        },
+        "rc_verbs" => {
+            Caps { atomics32: AtomicSet(0), atomics64: basic, ..reliable(79, 8255, 80, 2 << 30) }
+        }
+        "rc_mlx5" => reliable(234, 8254, 220, 1 << 30),
+        "dc_mlx5" => Caps { connects_to_iface: true, ..reliable(186, 8254, 172, 1 << 30) },
+        "ud_verbs" => Caps { am_short: 88, am_bcopy: 4088, am_zcopy: up_to(4088), ..nic },
+        "ud_mlx5" => Caps { am_short: 180, am_bcopy: 4088, am_zcopy: up_to(4088), ..nic },
+        other => panic!("no table for {other}"),
+    }
+}
+
+/// The settings of a job whose `btl` list names this component.
+pub fn lists(memory_domains: &str, transports: &str) -> Lists {
+    let (memory_domains, transports) = (memory_domains.into(), transports.into());
+    Lists { memory_domains, transports, connection_domains: String::new(), requested: true }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    machine: u8,
+    pub domains: Vec<DomainName>,
+    pub offers: Vec<Offer>,
+    addresses: Vec<(String, Ipv4Addr)>,
+}
+
+impl Node {
+    /// A node with shared memory, cma and loopback.
+    pub fn bare(machine: u8) -> Self {
+        let empty = Self { machine, domains: vec![], offers: vec![], addresses: vec![] };
+        let add = |node: Self, name| node.with_domain(name, name, "memory", &[name]);
+        ["self", "sysv", "posix", "cma"].into_iter().fold(empty, add).with_ip("lo", [127, 0, 0, 1])
+    }
+
+    /// The same, with Ethernet.
+    pub fn new(machine: u8) -> Self {
+        Self::bare(machine).with_ip("eth0", [192, 0, 2, machine])
+    }
+
+    /// Adds an interface on a /24 network.
+    pub fn with_ip(mut self, device: &str, ip: [u8; 4]) -> Self {
+        self.addresses.push((device.into(), ip.into()));
+        self.with_domain("tcp", "tcp", device, &["tcp"])
+    }
+
+    /// A device whose port is down has no transports.
+    pub fn with_nic(self, name: &str, transports: &[&str]) -> Self {
+        self.with_domain("ib", name, &format!("{name}:1"), transports)
+    }
+
+    pub fn with_domain(
+        mut self,
+        component: &str,
+        name: &str,
+        device: &str,
+        transports: &[&str],
+    ) -> Self {
+        let domain = DomainName { component: component.into(), name: name.into() };
+        self.offers.extend(transports.iter().map(|&transport| {
+            let on_node = device == "memory";
+            let resource = Resource { transport: transport.into(), device: device.into(), on_node };
+            Offer { domain: domain.clone(), resource }
+        }));
+        if !self.domains.contains(&domain) {
+            self.domains.push(domain);
+        }
+        self
+    }
+
+    pub fn plan(&self, lists: &Lists) -> Result<Plan, Error> {
+        let filter = Filter::new(lists)?;
+        filter.check(&self.domains, &self.offers)?;
+        Plan::new(&filter, &self.offers, |offer| Ok(caps(&offer.resource.transport)))
+    }
+
+    /// A process of a job that spans nodes.
+    pub fn launch(&self, lists: &Lists) -> Result<Rank, Error> {
+        let plan = self.plan(lists)?;
+        let address = Address { frame_limit: 4088, ..Address::default() };
+        let lanes = plan.lanes.iter().map(|lane| {
+            let Resource { transport, device, .. } = lane.offer.resource.clone();
+            let ip = self.addresses.iter().find(|(name, _)| *name == device);
+            LaneCard {
+                transport,
+                device,
+                roles: lane.roles,
+                geometry: if lane.class == Class::Shared { [128, 100, 8256] } else { [0; 3] },
+                subnet: ip.map(|(_, ip)| Subnet { ip: ip.to_bits().into(), mask: !0xff }),
+                key_slot: lane.key_slot,
+                inbox: address.clone(),
+                service: address.clone(),
+            }
+        });
+        let card = Card {
+            host: format!("node{}", self.machine),
+            process: Process { machine: self.machine.into(), ..Process::default() },
+            atomics: plan.atomics(true),
+            board: None,
+            lanes: lanes.collect(),
+        };
+        Ok(Rank { card: Card::decode(&card.encode()).expect("a plan makes a valid card"), plan })
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.launch(&lists("", "")).unwrap()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rank {
+    pub plan: Plan,
+    pub card: Card,
+}
+
+impl Rank {
+    /// What UCT would say on a network that joins all devices.
+    pub fn reaches(&self, other: &Self, pair: Pair) -> bool {
+        let devices = [self.lane(pair.local), other.lane(pair.remote)].map(|lane| &*lane.device);
+        let stays_home = devices.iter().any(|device| ["memory", "lo"].contains(device));
+        !stays_home || (self.card.process == other.card.process && devices[0] == devices[1])
+    }
+
+    pub fn route(&self, other: &Self) -> Result<Route, String> {
+        Route::new(&self.plan, &self.card, &other.card, |pair| self.reaches(other, pair))
+    }
+
+    pub fn lane(&self, index: u8) -> &LaneCard {
+        &self.card.lanes[usize::from(index)]
+    }
+}

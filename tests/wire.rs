@@ -1,0 +1,410 @@
+//! The wire formats.
+
+#[path = "support/decoders.rs"]
+mod decoders;
+#[path = "support/seeded.rs"]
+mod seeded;
+
+use btl_uct::wire::*;
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use std::fmt::Debug;
+use zerocopy::IntoBytes;
+
+mod values {
+    use super::*;
+
+    pub fn bytes(longest: usize) -> impl Strategy<Value = Vec<u8>> {
+        vec(any::<u8>(), 0..=longest)
+    }
+
+    pub fn sender() -> impl Strategy<Value = Sender> {
+        (any::<u32>(), 0..Name::RANK_END, 0..MAX_CONTEXTS)
+            .prop_map(|(job, rank, port)| Sender::new(Name { job, rank }, PortId::context(port)))
+    }
+
+    fn pair() -> impl Strategy<Value = Pair> {
+        any::<(u8, u8)>().prop_map(|(local, remote)| Pair { local, remote })
+    }
+
+    fn address() -> impl Strategy<Value = Address> {
+        (bytes(8), bytes(8), Address::MIN_FRAME as u32..)
+            .prop_map(|(device, iface, frame_limit)| Address { device, iface, frame_limit })
+    }
+
+    fn lane() -> impl Strategy<Value = LaneCard> {
+        let names = (select(&["posix", "rc_mlx5"][..]), select(&["", "mlx5_0:1", "é"][..]));
+        let numbers = any::<(u8, [u32; 3], Option<(u128, u128)>)>();
+        (names, numbers, 0..MAX_RAILS as u8, address(), address()).prop_map(
+            |((transport, device), (roles, geometry, subnet), slot, inbox, service)| {
+                let roles = Roles::from_bits_truncate(roles);
+                LaneCard {
+                    transport: transport.into(),
+                    device: device.into(),
+                    roles,
+                    geometry,
+                    subnet: subnet.map(|(ip, mask)| Subnet { ip, mask }),
+                    key_slot: roles.contains(Roles::RDMA).then_some(slot),
+                    inbox,
+                    service,
+                }
+            },
+        )
+    }
+
+    pub fn card() -> impl Strategy<Value = Card> {
+        let board = option::of((any::<u64>(), bytes(24)));
+        (any::<(u64, u32, u32, bool)>(), board, vec(lane(), 0..4)).prop_map(
+            |((machine, pid_namespace, pid, narrow), board, lanes)| {
+                let nic =
+                    lanes.iter().position(|lane| lane.roles.contains(Roles::ATOMICS | Roles::RDMA));
+                let atomics = nic.map(|lane| NativeAtomics { lane: lane as u8, narrow });
+                let process = Process { machine, pid_namespace, pid };
+                Card { host: format!("node{}", pid % 100), process, atomics, board, lanes }
+            },
+        )
+    }
+
+    pub fn call() -> impl Strategy<Value = Call> {
+        let stage = select(&[Stage::Calling, Stage::Joined, Stage::Ready][..]);
+        (sender(), stage, pair(), address(), bytes(12), pair(), address()).prop_map(
+            |(sender, stage, lanes, address, endpoint, via, via_address)| Call {
+                sender,
+                stage,
+                lanes,
+                address,
+                endpoint,
+                via,
+                via_address,
+            },
+        )
+    }
+
+    pub fn greeting() -> impl Strategy<Value = Greeting> {
+        (sender(), any::<u32>(), pair(), address()).prop_map(|(sender, session, lanes, address)| {
+            Greeting { sender, session, lanes, address }
+        })
+    }
+
+    pub fn invitation() -> impl Strategy<Value = Invitation> {
+        (sender(), any::<[u64; 4]>(), any::<u32>(), 0..2u32).prop_map(
+            |(sender, [origin, address, len, turn], region, inward)| Invitation {
+                sender,
+                origin,
+                address,
+                len,
+                turn,
+                region,
+                inward,
+            },
+        )
+    }
+
+    /// Often at the edge of a width.
+    pub fn word() -> impl Strategy<Value = u64> {
+        prop_oneof![
+            any::<u64>(),
+            select(&[0, 1, u32::MAX as u64, 1 << 32, (1 << 32) + 1, u64::MAX][..])
+        ]
+    }
+
+    pub fn atomic() -> impl Strategy<Value = Atomic> {
+        use AtomicOp::{Add, And, CompareSwap, Or, Swap, Xor};
+        let op = prop_oneof![select(&[Add, And, Or, Xor, Swap][..]), word().prop_map(CompareSwap)];
+        (op, select(&[Width::Bits32, Width::Bits64][..]), word())
+            .prop_map(|(op, width, operand)| Atomic { op, width, operand })
+    }
+
+    pub fn requests() -> impl Strategy<Value = Vec<(Target, Request<'static>)>> {
+        let len = || prop_oneof![0..=Request::MAX_LEN as u32, Just(Request::MAX_LEN as u32)];
+        let request = prop_oneof![
+            (0..=26usize).prop_map(|len| Request::Put(&b"abcdefghijklmnopqrstuvwxyz"[..len])),
+            len().prop_map(|len| Request::Get { len }),
+            (len(), any::<u64>()).prop_map(|(len, to)| Request::Push { len, to }),
+            atomic().prop_map(Request::Atomic),
+        ];
+        let target = any::<(u32, u64)>().prop_map(|(region, address)| Target { region, address });
+        vec((target, request), 0..6)
+    }
+
+    pub fn messages() -> impl Strategy<Value = Vec<(u8, Vec<u8>)>> {
+        vec((any::<u8>(), bytes(13)), 0..6)
+    }
+}
+
+/// A frame, and the offsets at which it could end.
+fn request_frame(sender: Sender, requests: &[(Target, Request)]) -> (Vec<u8>, Vec<usize>) {
+    let (mut frame, mut ends) = (sender.as_bytes().to_vec(), vec![size_of::<Sender>()]);
+    for (target, request) in requests {
+        request.append(*target, &mut frame);
+        ends.push(frame.len());
+    }
+    (frame, ends)
+}
+
+fn batch_frame(messages: &[(u8, Vec<u8>)]) -> (Vec<u8>, Vec<usize>) {
+    let (mut frame, mut ends) = (Vec::new(), vec![0]);
+    for (tag, message) in messages {
+        Batch::append(&mut frame, *tag, message.split_at(message.len() / 2).into());
+        ends.push(frame.len());
+    }
+    (frame, ends)
+}
+
+mod records {
+    use super::*;
+
+    /// `bytes` decode to `value`, and neither a prefix nor one byte more decodes at all.
+    fn assert_exact<T: Debug + PartialEq>(
+        value: T,
+        bytes: &[u8],
+        decode: fn(&[u8]) -> Result<T, Malformed>,
+    ) {
+        assert_eq!(decode(bytes), Ok(value));
+        (0..bytes.len())
+            .for_each(|len| assert_eq!(decode(&bytes[..len]), Err(Malformed::Truncated)));
+        assert_eq!(decode(&[bytes, &[0]].concat()), Err(Malformed::Trailing));
+    }
+
+    proptest! {
+        #![proptest_config(seeded::cases(100))]
+
+        #[test]
+        fn a_card_decodes_only_whole(card in values::card()) {
+            assert_exact(card.clone(), &card.encode(), Card::decode);
+        }
+
+        #[test]
+        fn a_call_decodes_only_whole_and_fits_every_lane(call in values::call()) {
+            assert_exact(call.clone(), &call.encode(), Call::decode);
+            prop_assert!(call.encode().len() <= Address::MIN_FRAME);
+        }
+
+        #[test]
+        fn a_greeting_decodes_only_whole(greeting in values::greeting()) {
+            assert_exact(greeting.clone(), &greeting.encode(), Greeting::decode);
+        }
+
+        #[test]
+        fn an_invitation_decodes_only_whole(invitation in values::invitation()) {
+            assert_exact(invitation, invitation.as_bytes(), Invitation::decode);
+        }
+
+        #[test]
+        fn a_refusal_decodes_only_whole(session: u32, len: u32, address: u64) {
+            let refusal = Refusal { session, len, address };
+            assert_exact(refusal, refusal.as_bytes(), Refusal::decode);
+        }
+
+        #[test]
+        fn another_version_is_named_whatever_follows(version in VERSION + 1.., rest in values::bytes(40)) {
+            let bytes = [version.as_bytes(), &rest].concat();
+            let errors = [Card::decode(&bytes).err(), Call::decode(&bytes).err(), Greeting::decode(&bytes).err()];
+            prop_assert_eq!(errors, [Some(Malformed::Version(version)); 3]);
+        }
+
+        #[test]
+        fn a_card_that_contradicts_itself_is_refused(card in values::card()) {
+            prop_assume!(!card.lanes.is_empty());
+            let spoilers: [(_, fn(&mut Card)); 5] = [
+                ("number of lanes", |card| card.lanes.resize(MAX_LANES + 1, card.lanes[0].clone())),
+                ("lane for atomics", |card| card.atomics = Some(NativeAtomics { lane: 4, narrow: false })),
+                ("key slot", |card| card.lanes[0].key_slot = Some(MAX_RAILS as u8)),
+                ("key slot", |card| card.lanes[0].roles.toggle(Roles::RDMA)),
+                ("frame limit", |card| card.lanes[0].service.frame_limit = Address::MIN_FRAME as u32 - 1),
+            ];
+            for (field, spoil) in spoilers {
+                let mut card = card.clone();
+                spoil(&mut card);
+                prop_assert_eq!(Card::decode(&card.encode()), Err(Malformed::Field(field)));
+            }
+        }
+
+        #[test]
+        fn a_sender_keeps_its_name_and_port(job: u32, rank in 0..Name::RANK_END, context in 0..MAX_CONTEXTS) {
+            for port in [PortId::context(context), PortId::SERVICE] {
+                let sender = Sender::new(Name { job, rank }, port);
+                prop_assert_eq!((sender.name(), sender.port()), (Name { job, rank }, port));
+            }
+        }
+    }
+}
+
+mod frames {
+    use super::*;
+    use std::iter::from_fn;
+
+    fn read_requests(frame: &[u8]) -> Result<(Sender, Vec<(Target, Request<'_>)>), Malformed> {
+        let (sender, mut requests) = Requests::decode(frame)?;
+        Ok((sender, from_fn(|| requests.next_request().transpose()).collect::<Result<_, _>>()?))
+    }
+
+    proptest! {
+        #![proptest_config(seeded::cases(200))]
+
+        #[test]
+        fn requests_decode_only_up_to_the_end_of_one(sender in values::sender(), requests in values::requests()) {
+            let (frame, ends) = request_frame(sender, &requests);
+            for len in 0..=frame.len() {
+                let whole = ends.binary_search(&len).map(|count| (sender, requests[..count].to_vec()));
+                prop_assert_eq!(read_requests(&frame[..len]), whole.or(Err(Malformed::Truncated)));
+            }
+        }
+
+        #[test]
+        fn a_batch_decodes_only_up_to_the_end_of_a_message(messages in values::messages()) {
+            let (frame, ends) = batch_frame(&messages);
+            for len in 0..=frame.len() {
+                let mut batch = Batch::decode(&frame[..len]);
+                let read = from_fn(|| batch.next_message().transpose());
+                let read: Result<Vec<_>, _> = read.map(|next| next.map(|(tag, bytes)| (tag, bytes.to_vec()))).collect();
+                let whole = ends.binary_search(&len).map(|count| messages[..count].to_vec());
+                prop_assert_eq!(read, whole.or(Err(Malformed::Truncated)));
+            }
+        }
+
+        #[test]
+        fn a_piece_must_lie_within_a_message_of_legal_length(sender in values::sender(), part in values::bytes(9), room in 0..9u32) {
+            let longest = Piece::MAX_TOTAL as u32;
+            for total in [9, longest, longest + 1, u32::MAX] {
+                let piece = Piece { sender, total, offset: total - room, tag: 1, padding: [0; 7] };
+                let fits = total <= longest && part.len() <= room as usize;
+                let expected = fits.then_some((piece, &part[..])).ok_or(Malformed::Field("length"));
+                let frame = [piece.as_bytes(), &part].concat();
+                prop_assert_eq!(Piece::decode(&frame), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn plain_ids_stand_for_one_tag_each_and_for_no_frame_of_ours() {
+        let plain: Vec<_> = (0..=255).filter_map(|tag| Some((tag, id::plain(tag)?))).collect();
+        assert_eq!(plain, (id::FIRST_TAG..).zip(0..id::BATCH).collect::<Vec<_>>());
+    }
+}
+
+mod damage {
+    use super::*;
+
+    fn check(bytes: &[u8]) {
+        decoders::check_card(bytes);
+        decoders::check_call(bytes);
+        decoders::check_frame(bytes);
+    }
+
+    fn encoded() -> impl Strategy<Value = Vec<u8>> {
+        prop_oneof![
+            values::card().prop_map(|card| card.encode()),
+            values::call().prop_map(|call| call.encode()),
+            values::greeting().prop_map(|greeting| greeting.encode()),
+            values::invitation().prop_map(|invitation| invitation.as_bytes().to_vec()),
+            values::messages().prop_map(|messages| batch_frame(&messages).0),
+            (values::sender(), values::requests())
+                .prop_map(|(sender, all)| request_frame(sender, &all).0),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded::cases(2000))]
+
+        #[test]
+        fn arbitrary_bytes_are_refused_or_mean_what_they_say(bytes in values::bytes(80)) {
+            check(&bytes);
+            check(&[VERSION.as_bytes(), &bytes].concat());
+        }
+
+        #[test]
+        fn mutated_bytes_are_refused_or_mean_what_they_say(mut bytes in encoded(), edits in vec(any::<(Index, u8, u8)>(), 8)) {
+            for (place, kind, byte) in edits {
+                let place = place.index(bytes.len() + 1);
+                match kind % 8 {
+                    _ if place == bytes.len() => bytes.push(byte),
+                    0 => bytes.insert(place, byte),
+                    1 => _ = bytes.remove(place),
+                    2..5 => bytes[place] = byte,
+                    _ => bytes[place] ^= 1 << (byte % 8),
+                }
+                check(&bytes);
+            }
+        }
+    }
+}
+
+mod meaning {
+    use super::*;
+
+    #[test]
+    fn a_handle_covers_its_range_rounded_outward_to_words() {
+        let handle = Handle { base: 0x1003, len: 0x0e, ..Handle::default() };
+        for (address, len, covered) in [
+            (0x1000, 0x18, true),
+            (0x0fff, 1, false),
+            (0x1000, 0x19, false),
+            (0x1017, 1, true),
+            (0x1018, 0, true),
+            (0x1018, 1, false),
+            (0x1008, u64::MAX, false),
+            (u64::MAX, 0x1009, false),
+        ] {
+            assert_eq!(handle.covers(address, len), covered, "{len:#x} at {address:#x}");
+        }
+    }
+
+    #[test]
+    fn a_handle_at_the_top_of_memory_does_not_wrap() {
+        let handle = Handle { base: u64::MAX - 15, len: 64, ..Handle::default() };
+        assert!(handle.covers(u64::MAX - 15, 8));
+        assert!(!handle.covers(0, 8) && !handle.covers(u64::MAX - 7, 16));
+    }
+
+    #[test]
+    fn a_handle_has_only_the_keys_in_its_mask_and_its_array() {
+        let handle =
+            Handle { key_mask: !0b101, keys: [0, 1, 2, 3].map(|n| [n; 8]), ..Handle::default() };
+        let keys: Vec<_> = (0..=255).filter_map(|slot| handle.key(slot)).collect();
+        assert_eq!(keys, [[1; 8], [3; 8]]);
+    }
+
+    /// The same operation, by the CPU.
+    macro_rules! by_the_cpu {
+        ($word:ident, $atomic:expr, $old:expr) => {{
+            use std::sync::atomic::{Ordering::Relaxed, $word};
+            let (word, operand) = ($word::new($old as _), $atomic.operand as _);
+            match $atomic.op {
+                AtomicOp::Add => word.fetch_add(operand, Relaxed),
+                AtomicOp::And => word.fetch_and(operand, Relaxed),
+                AtomicOp::Or => word.fetch_or(operand, Relaxed),
+                AtomicOp::Xor => word.fetch_xor(operand, Relaxed),
+                AtomicOp::Swap => word.swap(operand, Relaxed),
+                AtomicOp::CompareSwap(expected) => {
+                    word.compare_exchange(expected as _, operand, Relaxed, Relaxed).unwrap_or(0)
+                }
+            };
+            word.into_inner()
+        }};
+    }
+
+    proptest! {
+        #![proptest_config(seeded::cases(2000))]
+
+        #[test]
+        fn coverage_matches_arithmetic_that_cannot_overflow(base in 0..64u64, len in 0..64u64, near in 0..160u64, far in values::word(), extent in 0..80u64) {
+            let (handle, words) = (Handle { base, len, ..Handle::default() }, (base + len).div_ceil(8));
+            for (address, extent) in [(near, extent), (near, far), (far, extent)] {
+                let inside = address / 8 >= base / 8 && u128::from(address) + u128::from(extent) <= u128::from(words * 8);
+                prop_assert_eq!(handle.covers(address, extent), inside);
+            }
+        }
+
+        #[test]
+        fn an_atomic_does_what_the_cpu_does(atomic in values::atomic(), old in values::word()) {
+            let expected = match atomic.width {
+                Width::Bits32 => by_the_cpu!(AtomicU32, atomic, old).into(),
+                Width::Bits64 => by_the_cpu!(AtomicU64, atomic, old),
+            };
+            prop_assert_eq!(atomic.apply(old), expected);
+        }
+    }
+}
