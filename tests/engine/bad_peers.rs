@@ -1,0 +1,209 @@
+//! Cards and frames that no sound peer sends.
+
+use crate::job::{Job, name};
+use crate::memory::Memory;
+use crate::steps::PLAIN;
+use btl_uct::engine::Fault;
+use btl_uct::uct::{Domain, Endpoint, Iface, Receiver, Setting, Worker};
+use btl_uct::wire::{
+    Address, Call, Card, Greeting, Invitation, Malformed, Pair, Piece, PortId, Refusal, Replies,
+    Request, Sender, Stage, Target, VERSION, id,
+};
+use std::cell::RefCell;
+use std::rc::Rc;
+use zerocopy::IntoBytes;
+
+on_every_lane!(
+    malformed_frames_to_the_inbox_are_faults_and_deliver_nothing,
+    malformed_frames_to_the_service_are_faults_and_write_nothing,
+    a_request_outside_every_registration_is_answered_with_a_refusal,
+);
+
+const FIRST_LANES: Pair = Pair { local: 0, remote: 0 };
+
+#[derive(Default)]
+struct Frames(RefCell<Vec<(u8, Vec<u8>)>>);
+
+impl Receiver for Frames {
+    fn receive(&self, id: u8, frame: &[u8]) {
+        self.0.borrow_mut().push((id, frame.to_vec()));
+    }
+}
+
+/// A bare UCT endpoint to one port of rank 0, on its first lane.
+struct Stranger<'a> {
+    job: &'a Job,
+    endpoint: Endpoint,
+    worker: Rc<Worker>,
+    address: Address,
+    replies: Box<Frames>,
+}
+
+fn sender() -> Sender {
+    Sender::new(name(9), PortId::INBOX)
+}
+
+impl<'a> Stranger<'a> {
+    fn new(job: &'a Job, port: PortId) -> Self {
+        let engine = &job.ranks[0].engine;
+        let (offer, card) = (&engine.plan().lanes[0].offer, Card::decode(&engine.card()).unwrap());
+        let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
+        let (worker, lane) = (Worker::new().unwrap(), &card.lanes[0]);
+        // A shared-memory sender assumes that the receiver's queue is laid out like its own.
+        let [entries, _, segment] = lane.geometry;
+        let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
+            .map(|(name, value)| Setting(name, value.to_string()));
+        let layout = if offer.resource.on_node { &layout[..] } else { &[] };
+        let iface = Iface::open(&worker, &domain.unwrap(), &offer.resource, layout).unwrap();
+        let replies = Box::<Frames>::default();
+        // SAFETY: the box is dropped after the interface.
+        unsafe { iface.listen(&raw const *replies) }.unwrap();
+        let (theirs, (device, own)) = (lane.address(port), iface.addresses().unwrap());
+        let endpoint = Endpoint::new(&iface, Some((&theirs.device, &theirs.iface))).unwrap();
+        let address = Address { device, iface: own, frame_limit: Address::MIN_FRAME as u32 };
+        Self { job, endpoint, worker, address, replies }
+    }
+
+    fn run_until(&self, mut is_over: impl FnMut() -> bool) {
+        self.job.run_until(|| {
+            self.worker.progress();
+            is_over()
+        });
+    }
+
+    fn send(&self, id: u8, frame: &[u8]) {
+        self.run_until(|| self.endpoint.send(id, frame, &[]).unwrap());
+    }
+
+    fn greeting(&self, lanes: Pair) -> Vec<u8> {
+        Greeting { sender: sender(), session: 5, lanes, address: self.address.clone() }.encode()
+    }
+
+    #[track_caller]
+    fn assert_rejected(&self, id: u8, frame: &[u8], expected: Malformed) {
+        let rank = &self.job.ranks[0];
+        self.send(id, frame);
+        self.run_until(|| !rank.log.faults.lock().is_empty());
+        let fault = rank.take_fault();
+        assert!(
+            matches!(fault, Some(Fault::Malformed { why, .. }) if why == expected),
+            "{fault:?}"
+        );
+    }
+}
+
+fn piece(total: u32, offset: u32, len: usize) -> Vec<u8> {
+    let head = Piece { sender: sender(), total, offset, tag: PLAIN, padding: [0; 7] };
+    [head.as_bytes(), &vec![1; len]].concat()
+}
+
+fn request(request: Request, region: u32, address: u64) -> Vec<u8> {
+    let mut frame = sender().as_bytes().to_vec();
+    request.append(Target { region, address }, &mut frame);
+    frame
+}
+
+fn malformed_frames_to_the_inbox_are_faults_and_deliver_nothing(domains: &str) {
+    use Malformed::{Field, Trailing, Truncated, Version};
+    let job = Job::new(domains, 1);
+    let stranger = Stranger::new(&job, PortId::INBOX);
+    stranger.assert_rejected(27, &[0; 8], Field("kind"));
+    stranger.assert_rejected(id::REQUESTS, &[0; 8], Field("kind"));
+    stranger.assert_rejected(id::BATCH, &[PLAIN, 200, 0, 0, 1, 2, 3, 4], Truncated);
+    stranger.assert_rejected(id::PIECE, &[0; 9], Truncated);
+    stranger.assert_rejected(id::PIECE, &piece(8, 4, 8), Field("length"));
+    stranger.assert_rejected(id::PIECE, &piece(u32::MAX, 0, 8), Field("length"));
+    stranger.assert_rejected(id::PIECE, &piece(16, 8, 8), Field("offset"));
+    let replies = Replies { session: 0, finished: 1 };
+    stranger.assert_rejected(id::REPLIES, replies.as_bytes(), Field("session"));
+    stranger.assert_rejected(id::REFUSAL, &[0; 16], Field("session"));
+    stranger.assert_rejected(id::REFUSAL, &[0; 17], Trailing);
+    stranger.assert_rejected(id::INVITATION, &[0xff; size_of::<Invitation>()], Field("invitation"));
+    stranger.assert_rejected(id::CALL, &[0xff; 40], Version(0xffff));
+    let call = Call {
+        sender: sender(),
+        stage: Stage::Calling,
+        lanes: FIRST_LANES,
+        address: stranger.address.clone(),
+        endpoint: Vec::new(),
+        via: Pair { local: 0, remote: 200 },
+        via_address: stranger.address.clone(),
+    };
+    stranger.assert_rejected(id::CALL, &call.encode(), Field("lane"));
+    assert_eq!(job.ranks[0].received(), 0);
+
+    stranger.send(id::PIECE, &piece(8, 0, 8));
+    stranger.run_until(|| job.ranks[0].received() == 1);
+    job.assert_no_fault();
+}
+
+fn malformed_frames_to_the_service_are_faults_and_write_nothing(domains: &str) {
+    use Malformed::{Field, Truncated, Version};
+    let (memory, job) = (Memory::zeroed(4096), Job::new(domains, 1));
+    let (region, address) = (job.ranks[0].window(memory.all()).handle.region, memory.address(0));
+    let stranger = Stranger::new(&job, PortId::SERVICE);
+    let put = request(Request::Put(&[7; 8]), region, address);
+    stranger.assert_rejected(0, &put, Field("kind"));
+    stranger.assert_rejected(id::REQUESTS, &put, Field("sender"));
+    stranger.assert_rejected(id::GREETING, &[0xff; 40], Version(0xffff));
+    let astray = stranger.greeting(Pair { local: 0, remote: 200 });
+    stranger.assert_rejected(id::GREETING, &astray, Field("lane"));
+
+    stranger.send(id::GREETING, &stranger.greeting(FIRST_LANES));
+    for len in (1..put.len()).filter(|&len| len != size_of::<Sender>()) {
+        stranger.assert_rejected(id::REQUESTS, &put[..len], Truncated);
+    }
+    let get = request(Request::Get { len: 4096 }, region, address);
+    stranger.assert_rejected(id::REQUESTS, &get, Field("length"));
+    let mut odd_width = put.clone();
+    odd_width[size_of::<Sender>()] = 3 << 2 | 3;
+    stranger.assert_rejected(id::REQUESTS, &odd_width, Field("width"));
+    assert!(memory.to_vec() == [0; 4096]);
+
+    stranger.send(id::REQUESTS, &put);
+    stranger.run_until(|| !stranger.replies.0.borrow().is_empty());
+    assert_eq!(memory.span(0, 8).bytes(), [7; 8]);
+    job.assert_no_fault();
+}
+
+fn a_request_outside_every_registration_is_answered_with_a_refusal(domains: &str) {
+    let (memory, job) = (Memory::zeroed(64), Job::new(domains, 1));
+    let (region, address) = (job.ranks[0].window(memory.all()).handle.region, u64::MAX - 3);
+    let stranger = Stranger::new(&job, PortId::SERVICE);
+    let mut frame = request(Request::Put(&[7; 8]), region, address);
+    Request::Put(&[7; 8]).append(Target { region, address: memory.address(0) }, &mut frame);
+    stranger.send(id::GREETING, &stranger.greeting(FIRST_LANES));
+    stranger.send(id::REQUESTS, &frame);
+    stranger.run_until(|| !stranger.replies.0.borrow().is_empty());
+    let refusal = Refusal { session: 5, len: 8, address };
+    assert_eq!(stranger.replies.0.take(), [(id::REFUSAL, refusal.as_bytes().to_vec())]);
+    assert_eq!(memory.to_vec(), [0; 64], "a refusal ends the session");
+}
+
+#[test]
+fn a_card_of_another_wire_version_names_both_versions() {
+    let job = Job::new("posix", 2);
+    job.modex.cards.lock()[1].as_mut().unwrap()[..2].copy_from_slice((VERSION + 1).as_bytes());
+    let message = job.ranks[0].engine.peer(name(1)).unwrap_err().to_string();
+    let versions = format!("version {} and this process speaks version {VERSION}", VERSION + 1);
+    assert!(message.contains("rank 1") && message.contains(&versions), "{message}");
+}
+
+#[test]
+fn a_peer_without_a_card_is_unreachable_and_no_fault() {
+    let job = Job::new("posix", 2);
+    job.modex.cards.lock()[1] = None;
+    assert!(job.ranks[0].engine.peer(name(1)).unwrap().is_err());
+    job.assert_no_fault();
+}
+
+#[test]
+fn a_peer_with_no_common_transport_is_unreachable_with_both_sides_lanes() {
+    let job = Job::with("posix", 2, |settings| {
+        if settings.name == name(1) {
+            settings.lists.memory_domains = "sysv".into();
+        }
+    });
+    let reason = job.ranks[0].engine.peer(name(1)).unwrap().unwrap_err();
+    assert!(reason.contains("posix/memory") && reason.contains("sysv/memory"), "{reason}");
+}
