@@ -13,6 +13,14 @@ from rig.hosts import RIG
 REPORT = "OMPI_MCA_btl_uct_report=1"
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca osc sm,rdma"
 
+# Unlike the rig's host, a user's has a network, which changes what mpirun accepts.
+NETWORK = """
+    ip link add eth0 type veth peer name eth1
+    ip address add 192.0.2.1/24 dev eth0
+    ip link set eth0 up
+    ip link set eth1 up
+"""
+
 
 def clone(folder: Path) -> Path:
     """Clones the project, then adds the checkout's uncommitted work and its built plugins."""
@@ -44,7 +52,7 @@ class User:
 
     def tries(self, script: str) -> Result:
         """Runs a script on a simulated host from which the checkout is hidden."""
-        hidden = f"mount -t tmpfs tmpfs {shlex.quote(str(ROOT))}\n{script}"
+        hidden = f"mount -t tmpfs tmpfs {shlex.quote(str(ROOT))}{NETWORK}{script}"
         command = self.host.enter([RIG / "one-host", "bash", "-ec", hidden])
         path = f"{self.host.prefix}/bin:/usr/sbin:/usr/bin"
         done = subprocess.run(
