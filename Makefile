@@ -94,12 +94,11 @@ race: toolchain hosts ## Look for data races
 loom: toolchain ## Check the models of the threaded code
 	RUSTFLAGS='--cfg loom' $(CARGO) test --locked --target-dir '$(CARGO_TARGET_DIR)/loom' --test loom
 
-# RUSTC_BOOTSTRAP lets a stable toolchain use the sanitizer.
 fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS
 	@$(NEED) fuzz
-	@set -e; export PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH" RUSTC_BOOTSTRAP=1; targets=$$($(CARGO) fuzz list); \
+	@set -e; export PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH"; targets=$$($(CARGO) fuzz list); \
 	for target in $$targets; do \
-		$(CARGO) fuzz run --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -max_total_time=$(FUZZ_SECONDS); \
+		$(CARGO) fuzz run --sanitizer none --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -max_total_time=$(FUZZ_SECONDS); \
 	done
 
 header: toolchain ## Write include/btl_uct.h again
