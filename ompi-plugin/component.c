@@ -19,10 +19,27 @@ static const char *name_of(const struct instance *instance)
     return instance->component->btl_version.mca_component_name;
 }
 
+static const char *btl_list(void)
+{
+    char *const *list = host_parameter("btl", NULL, NULL);
+    return list && *list ? *list : "";
+}
+
+static bool btl_list_has(const char *name)
+{
+    return btl_list()[0] != '^' && strstr(btl_list(), name);
+}
+
+/* The second name serves only a job that asks for it, and then has the parameters to itself. */
+static bool serves(const struct instance *instance)
+{
+    return btl_list_has("uctrs") == (instance == &second_name);
+}
+
 static int register_instance(struct instance *instance)
 {
     refusal = host_bind();
-    if (!refusal) {
+    if (!refusal && serves(instance)) {
         module_register(instance);
         parameters_register(instance);
         counters_register(name_of(instance));
@@ -31,10 +48,10 @@ static int register_instance(struct instance *instance)
 }
 
 /* The host's help system cannot be trusted here. A job that did not ask for us hears nothing. */
-static void refuse(const struct instance *instance, const char *list)
+static void refuse(const struct instance *instance)
 {
     const char *rank = getenv("PMIX_RANK");
-    if (!list || list[0] == '^' || !strstr(list, name_of(instance))) {
+    if (!btl_list_has(name_of(instance))) {
         return;
     }
     if (rank && strcmp(rank, "0")) {
@@ -47,10 +64,12 @@ static void refuse(const struct instance *instance, const char *list)
 
 static mca_btl_base_module_t **init_instance(struct instance *instance, int *count, bool threads)
 {
-    char *const *list = host_parameter("btl", NULL, NULL);
     *count = 0;
+    if (!serves(instance)) {
+        return NULL;
+    }
     if (refusal) {
-        refuse(instance, list ? *list : NULL);
+        refuse(instance);
         return NULL;
     }
     opal_process_name_t self = host.opal_proc_local_get()->proc_name;
@@ -58,7 +77,7 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         .name = {.job = self.jobid, .rank = self.vpid},
         .host_name = host.opal_process_info->nodename,
         .host_version = host.version,
-        .btl_list = list ? *list : NULL,
+        .btl_list = btl_list(),
         .component_name = name_of(instance),
         .ranks = modex_job_size(),
         .local_ranks = host.opal_process_info->num_local_peers + 1,

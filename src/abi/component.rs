@@ -72,10 +72,6 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     let (list, component) = (text(job.btl_list), text(job.component_name));
     let listed = || list.split(',').map(str::trim).filter(|_| !list.trim_start().starts_with('^'));
     let requested = listed().any(|name| name == component);
-    // The second name serves only a job that asks for it, and then has the engine to itself.
-    if running().is_some() || listed().any(|name| name == "uctrs") != (component == "uctrs") {
-        return false;
-    }
     std::panic::set_hook(Box::new(|panic| host::say(format_args!("internal error: {panic}"))));
     MODULE.store(module, Relaxed);
     RANK.store(job.name.rank, Relaxed);

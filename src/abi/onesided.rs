@@ -101,13 +101,38 @@ impl Completion {
         let into = unsafe {
             Span::new(self.local.cast(), if self.local.is_null() { 0 } else { width.bytes() })
         };
-        if !handle.is_null() {
-            // SAFETY: from the caller.
-            return unsafe { self.start(Operation::Atomic(atomic, into), address, handle) };
+        let operation = Operation::Atomic(atomic, into);
+        // SAFETY: from the caller.
+        unsafe {
+            if handle.is_null() {
+                self.start_without_handle(atomic, into, address)
+            } else {
+                self.start(operation, address, handle)
+            }
         }
-        // SAFETY: osc/rdma of 4.1.4 passes no handle for a word that is mapped in this very process.
-        let word =
-            unsafe { Span::new(ptr::with_exposed_provenance_mut(address as usize), width.bytes()) };
+    }
+
+    /// osc/rdma of 4.1.4 passes no handle for a word that is mapped in this very process. With an
+    /// endpoint, the word is in a window that other ranks reach through us, perhaps by a NIC.
+    ///
+    /// # Safety
+    /// The endpoint is ours or null, and the word is valid.
+    #[cold]
+    unsafe fn start_without_handle(self, atomic: Atomic, into: Span, address: u64) -> c_int {
+        // SAFETY: from the caller.
+        let peer = (!self.endpoint.is_null()).then(|| unsafe { peer_of(self.endpoint) });
+        if let Some(mut handle) =
+            peer.and_then(|peer| engine().native_handle(peer, address, atomic.width))
+        {
+            // SAFETY: the endpoint is ours, and the handle its peer's.
+            return unsafe {
+                self.start(Operation::Atomic(atomic, into), address, (&raw mut handle).cast())
+            };
+        }
+        // SAFETY: from the caller.
+        let word = unsafe {
+            Span::new(ptr::with_exposed_provenance_mut(address as usize), atomic.width.bytes())
+        };
         into.write(&apply_atomic(atomic, word).to_le_bytes()[..into.len()]);
         self.call();
         BTL_UCT_SUCCESS

@@ -3,7 +3,7 @@
 use super::service::Helper;
 use super::{Engine, Fault, Host, Peer, tuning};
 use crate::uct::{Pinned, Span};
-use crate::wire::{Handle, MAX_RAILS, Roles};
+use crate::wire::{Handle, MAX_RAILS, Roles, Width};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -57,13 +57,20 @@ impl<H: Host> Engine<H> {
                 return None;
             }
         }
-        registration.handle.region = self.service.expose(span, writable, expected)?;
+        registration.handle.region =
+            self.service.expose(registration.handle, writable, expected)?;
         Some(registration)
     }
 
     #[expect(clippy::boxed_local, reason = "it ends what `register` began")]
     pub fn deregister(&self, registration: Box<Registration>) {
         self.service.withdraw(registration.handle.region);
+    }
+
+    /// The handle of a window around one of our own words, if a NIC does the atomics on that word.
+    pub fn native_handle(&self, peer: &Peer, address: u64, width: Width) -> Option<Handle> {
+        let is_native = peer.is_self && peer.route.atomics.is_native(width, address);
+        is_native.then(|| self.service.covering(address, width.bytes() as u64)).flatten()
     }
 
     fn pin(

@@ -16,7 +16,7 @@ use super::guarded::Guarded;
 use super::port::{Depth, News, Port};
 use crate::uct::{Receiver, Span};
 use crate::wire::{
-    Atomic, Greeting, Malformed, Name, Request, Requests, Roles, Sender, Target, id,
+    Atomic, Greeting, Handle, Malformed, Name, Request, Requests, Roles, Sender, Target, id,
 };
 use client::Client;
 use regions::Regions;
@@ -83,14 +83,19 @@ impl Service {
         served.unwrap_or(Ok(0))
     }
 
-    /// Lets peers reach `span` until [`Self::withdraw`]. `expected` is a lane that one is about to use.
-    pub fn expose(&self, span: Span, writable: bool, expected: Option<u8>) -> Option<u32> {
+    /// Lets peers reach a range until [`Self::withdraw`]. `expected` is a lane that one is about to use.
+    pub(super) fn expose(
+        &self,
+        handle: Handle,
+        writable: bool,
+        expected: Option<u8>,
+    ) -> Option<u32> {
         self.state.with(|state| {
             if let Some(lane) = expected {
                 state.port.expect_traffic(lane);
                 self.publish_need(state);
             }
-            state.regions.borrow_mut().add(span, writable)
+            state.regions.borrow_mut().add(handle, writable)
         })
     }
 
@@ -100,6 +105,10 @@ impl Service {
 
     pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
         self.state.with(|state| state.regions.borrow().find(target, len, writes))
+    }
+
+    pub fn covering(&self, address: u64, len: u64) -> Option<Handle> {
+        self.state.with(|state| state.regions.borrow().covering(address, len))
     }
 
     /// An atomic of this process on its own memory.

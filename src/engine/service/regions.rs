@@ -21,28 +21,29 @@ struct Region {
 }
 
 impl Regions {
-    /// The span stays valid until it is removed. `None` if the table is full.
-    pub fn add(&mut self, span: Span, writable: bool) -> Option<u32> {
+    /// The handle's range stays valid until it is removed. `None` if the table is full.
+    pub fn add(&mut self, handle: Handle, writable: bool) -> Option<u32> {
         let place = self.table.vacant_entry();
         if place.key() >> PLACE_BITS != 0 {
             return None;
         }
         self.added = self.added % (u32::MAX >> PLACE_BITS) + 1;
         let region = self.added << PLACE_BITS | place.key() as u32;
-        place.insert(Region {
-            bounds: Handle {
-                base: span.address(),
-                len: span.len() as u64,
-                region,
-                ..Handle::default()
-            },
-            writable,
-        });
+        place.insert(Region { bounds: Handle { region, ..handle }, writable });
         Some(region)
     }
 
     pub fn remove(&mut self, region: u32) {
         self.table.remove(place(region));
+    }
+
+    pub fn covering(&self, address: u64, len: u64) -> Option<Handle> {
+        let mut writable = self
+            .table
+            .iter()
+            .filter(|(_, region)| region.writable)
+            .map(|(_, region)| region.bounds);
+        writable.find(|bounds| bounds.key_mask != 0 && bounds.covers(address, len))
     }
 
     /// The bytes that a peer names, if they lie in a live region that allows the access.
