@@ -20,8 +20,9 @@ host_version() {
 # Runs an mpirun line that has the options `here`, and keeps it off the network. 5.0's own
 # oob refuses loopback where other interfaces exist, but has no traffic on one node.
 on_this_node() {
-    OMPI_MCA_oob_tcp_if_include=lo PMIX_MCA_ptl_base_if_include=lo \
-        timeout -k 5 60 "$@" </dev/null
+    local interfaces=PMIX_MCA_ptl_base_if_include
+    [[ $(host_version) != 4.* ]] || interfaces=OMPI_MCA_oob_tcp_if_include
+    env "$interfaces=lo" timeout -k 5 60 "$@" </dev/null
 }
 here=(--host localhost:2 --bind-to none)
 

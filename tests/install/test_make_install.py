@@ -27,6 +27,7 @@ def test_demo_shows_its_lanes(host: Host, project: Path, tmp_path: Path) -> None
     shown = User(host, tmp_path).runs(make(project, "demo")).stdout
     assert "btl/uct: rank 0 to 1: messages posix/memory" in shown
     assert "demo: 2 ranks put, got and added" in shown
+    assert "-----" not in shown
 
 
 @pytest.mark.parametrize(
