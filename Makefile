@@ -92,7 +92,7 @@ race: toolchain hosts ## Look for data races
 	scripts/race-check
 
 loom: toolchain ## Check the models of the threaded code
-	RUSTFLAGS='--cfg loom' $(CARGO) test --locked --target-dir '$(CARGO_TARGET_DIR)/loom' --test loom
+	$(CARGO) test --locked --test loom
 
 fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS
 	@$(NEED) fuzz
