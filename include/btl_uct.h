@@ -130,6 +130,19 @@ struct btl_uct_component_storage {
   uint64_t words[35];
 };
 
+// Where a convertor keeps what tells its next byte, so that a small send needs no call to find it.
+struct btl_uct_convertor_layout {
+  uint32_t flags;
+  // The data is in one piece of host memory if the flags, under `mask`, equal `gapless`.
+  uint32_t mask;
+  uint32_t gapless;
+  uint32_t base;
+  uint32_t converted;
+  uint32_t datatype;
+  // Within the datatype.
+  uint32_t lower_bound;
+};
+
 struct btl_uct_segment {
   uint8_t *address;
   uint64_t len;
@@ -204,13 +217,13 @@ int mca_btl_uct_send(mca_btl_base_module_t *_module,
 
 // Returns 0 if the message has left. If not, the convertor has not moved, and `descriptor`, unless
 // null, gets one to send it with, or null.
-int mca_btl_uct_sendi(mca_btl_base_module_t *_module,
+int mca_btl_uct_sendi(mca_btl_base_module_t *module,
                       mca_btl_base_endpoint_t *endpoint,
                       opal_convertor_t *convertor,
                       void *header,
                       size_t header_size,
                       size_t payload_size,
-                      uint8_t _order,
+                      uint8_t order,
                       uint32_t flags,
                       uint8_t tag,
                       mca_btl_base_descriptor_t **descriptor);

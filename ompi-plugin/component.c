@@ -59,6 +59,8 @@ static void refuse(const struct instance *instance)
         sleep(3);
     }
     fprintf(stderr, "btl/uct: %s\n", refusal);
+    /* 5.0's launcher can hang if a rank exits while another is still connecting to it. */
+    sleep(1);
     _exit(1);
 }
 

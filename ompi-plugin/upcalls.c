@@ -10,6 +10,16 @@ enum { MPI_RUNNING = 2 };
 #    define ON_DEVICE (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
 #endif
 
+const struct btl_uct_convertor_layout btl_uct_shim_convertor = {
+    .flags = offsetof(opal_convertor_t, flags),
+    .mask = CONVERTOR_HOMOGENEOUS | OPAL_DATATYPE_FLAG_NO_GAPS | ON_DEVICE,
+    .gapless = CONVERTOR_HOMOGENEOUS | OPAL_DATATYPE_FLAG_NO_GAPS,
+    .base = offsetof(opal_convertor_t, pBaseBuf),
+    .converted = offsetof(opal_convertor_t, bConverted),
+    .datatype = offsetof(opal_convertor_t, pDesc),
+    .lower_bound = offsetof(opal_datatype_t, true_lb),
+};
+
 bool btl_uct_shim_deliver(uint8_t tag, const uint8_t *message, size_t len, struct mca_btl_base_endpoint_t *endpoint)
 {
     const mca_btl_active_message_callback_t *handler = *host.mca_btl_base_active_message_trigger + tag;

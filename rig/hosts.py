@@ -84,10 +84,10 @@ class Host:
         return partial.replace(program)
 
 
-_DEBIAN_COMPONENTS = Path("/usr/lib/x86_64-linux-gnu/openmpi/lib/openmpi3")
+_DEBIAN = Path("/usr/lib/x86_64-linux-gnu/openmpi/lib")
 
-DEBIAN12 = Host("debian12", "4.1", Path("/usr"), _DEBIAN_COMPONENTS)
+DEBIAN12 = Host("debian12", "4.1", Path("/usr"), _DEBIAN / "openmpi3")
 CONDA = Host("conda", "5.0", CACHE / "conda-5.0", CACHE / "conda-5.0" / "lib" / "openmpi")
-DEBIAN13 = Host("debian13", "5.0", Path("/usr"), _DEBIAN_COMPONENTS, root=CACHE / "debian13")
+DEBIAN13 = Host("debian13", "5.0", Path("/usr"), _DEBIAN / "openmpi40", root=CACHE / "debian13")
 
 HOSTS = {host.name: host for host in (DEBIAN12, CONDA, DEBIAN13)}

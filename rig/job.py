@@ -14,6 +14,8 @@ from rig.result import Result
 Settings = Mapping[str, str | int | None]
 """Values by name; `None` removes one that the rig would otherwise set."""
 
+_COMPONENT_PATH = "OMPI_MCA_mca_base_component_path"
+
 
 class Fabric(StrEnum):
     """What carries a job's traffic."""
@@ -89,6 +91,10 @@ class Job:
         if self.fabric is Fabric.TWO_HOSTS:
             variables["SLOTS"] = str((self.ranks + 1) // 2)
             script = "two-hosts"
+        if self.host.series == "5.0" and _COMPONENT_PATH in self._loading():
+            # Debian 13's launcher overrides what -x says of it. PMIx warns unless it has its own.
+            variables[_COMPONENT_PATH] = str(self._loading()[_COMPONENT_PATH])
+            variables["PMIX_MCA_mca_base_component_path"] = ":"
         variables |= self.launcher_env
         launch = self.host.enter([RIG / script, self.host.tool("mpirun"), *self.mpirun_arguments()])
         return ["env", *(f"{name}={value}" for name, value in variables.items()), *launch]
@@ -146,4 +152,4 @@ class Job:
 
 def component_path(host: Host) -> Settings:
     """The variable that adds the plugin's folder to those in which `host` finds components."""
-    return {"OMPI_MCA_mca_base_component_path": f"{host.plugin().parent}:{host.components}"}
+    return {_COMPONENT_PATH: f"{host.plugin().parent}:{host.components}"}

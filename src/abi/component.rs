@@ -61,11 +61,11 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     module_limits: &mut ModuleLimits,
     job: &Job,
 ) -> bool {
-    // SAFETY: the job's strings are C strings or null.
     let text = |start: *const c_char| {
         if start.is_null() {
             String::new()
         } else {
+            // SAFETY: the job's strings are C strings or null.
             unsafe { CStr::from_ptr(start) }.to_string_lossy().into()
         }
     };
@@ -153,16 +153,15 @@ fn start(
     limits::fill(module_limits, Limits::new(engine.plan()), spans_nodes);
     let card = engine.card();
     // SAFETY: the shim copies the card.
-    assert!(
-        unsafe { shim::btl_uct_shim_publish(card.as_ptr(), card.len()) },
-        "the launcher refused this rank's addresses"
-    );
+    let published = unsafe { shim::btl_uct_shim_publish(card.as_ptr(), card.len()) };
+    assert!(published, "the launcher refused this rank's addresses");
     Ok(Some(engine))
 }
 
 extern "C" fn released(start: *mut c_void, len: usize, _data: *mut c_void, _from_allocator: bool) {
-    engine::note_unmapped(start.addr() as u64..(start.addr() as u64).saturating_add(len as u64));
-    uct::forward_unmap(start, len);
+    let range = start.addr() as u64..(start.addr() as u64).saturating_add(len as u64);
+    engine::note_unmapped(range.clone());
+    uct::forward_unmap(range);
 }
 
 /// Open MPI's hooks and UCX's patch the same functions, so UCX is told to rely on Open MPI's.

@@ -2,6 +2,7 @@
 
 use super::host::Ompi;
 use super::parcel::Parcel;
+use super::shim::btl_uct_shim_convertor as CONVERTOR;
 use super::types::*;
 use super::{engine, limits, peer_of, shim};
 use crate::engine::{Context, Message, Peer};
@@ -58,8 +59,8 @@ pub unsafe extern "C" fn mca_btl_uct_prepare_src(
 ) -> *mut mca_btl_base_descriptor_t {
     // SAFETY: the host passes one of our endpoints, and a convertor with `size` bytes to give.
     let (peer, size) = unsafe { (peer_of(endpoint), &mut *size) };
-    // SAFETY: as above.
     let in_place = if *size >= IN_PLACE_FROM {
+        // SAFETY: as above.
         unsafe { shim::btl_uct_shim_contiguous(convertor) }
     } else {
         ptr::null_mut()
@@ -144,6 +145,50 @@ pub unsafe extern "C" fn mca_btl_uct_send(
 /// null, gets one to send it with, or null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mca_btl_uct_sendi(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    convertor: *mut opal_convertor_t,
+    header: *mut c_void,
+    header_size: usize,
+    payload_size: usize,
+    order: u8,
+    flags: u32,
+    tag: u8,
+    descriptor: *mut *mut mca_btl_base_descriptor_t,
+) -> c_int {
+    // SAFETY: the host passes one of our endpoints and a header, and a convertor if there is a payload.
+    unsafe {
+        let body =
+            if payload_size == 0 { Some(ptr::dangling()) } else { CONVERTOR.gapless(convertor) };
+        let head = std::slice::from_raw_parts(header.cast(), header_size);
+        if body.is_some_and(|body| {
+            peer_of(endpoint).send_express(
+                tag,
+                head,
+                std::slice::from_raw_parts(body, payload_size),
+            )
+        }) {
+            return BTL_UCT_SUCCESS;
+        }
+        send_immediately(
+            module,
+            endpoint,
+            convertor,
+            header,
+            header_size,
+            payload_size,
+            order,
+            flags,
+            tag,
+            descriptor,
+        )
+    }
+}
+
+/// # Safety
+/// As for [`mca_btl_uct_sendi`].
+#[inline(never)]
+unsafe extern "C" fn send_immediately(
     _module: *mut mca_btl_base_module_t,
     endpoint: *mut mca_btl_base_endpoint_t,
     convertor: *mut opal_convertor_t,

@@ -4,7 +4,41 @@ use super::types::*;
 use crate::wire::Name;
 use std::ffi::{c_char, c_void};
 
+/// Where a convertor keeps what tells its next byte, so that a small send needs no call to find it.
+#[repr(C)]
+pub struct ConvertorLayout {
+    pub flags: u32,
+    /// The data is in one piece of host memory if the flags, under `mask`, equal `gapless`.
+    pub mask: u32,
+    pub gapless: u32,
+    pub base: u32,
+    pub converted: u32,
+    pub datatype: u32,
+    /// Within the datatype.
+    pub lower_bound: u32,
+}
+
+impl ConvertorLayout {
+    /// # Safety
+    /// `convertor` is prepared for sending.
+    #[inline(always)]
+    pub unsafe fn gapless(&self, convertor: *mut opal_convertor_t) -> Option<*const u8> {
+        // SAFETY: the shim took each offset from the host's headers.
+        unsafe {
+            let field = |offset: u32| convertor.byte_add(offset as usize);
+            (*field(self.flags).cast::<u32>() & self.mask == self.gapless).then(|| {
+                let lower_bound = *(*field(self.datatype).cast::<*const isize>())
+                    .byte_add(self.lower_bound as usize);
+                (*field(self.base).cast::<*const u8>())
+                    .wrapping_add(*field(self.converted).cast())
+                    .wrapping_offset(lower_bound)
+            })
+        }
+    }
+}
+
 unsafe extern "C" {
+    pub safe static btl_uct_shim_convertor: ConvertorLayout;
     /// Where `des_segments` lies in the host's descriptor.
     pub safe static btl_uct_shim_fields_offset: usize;
 

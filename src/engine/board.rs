@@ -3,9 +3,6 @@
 //! The owner takes chunks from the front, and its guest from the back for as long as it has time.
 //! A guest that is computing takes none, and so delays nobody.
 
-#[cfg(loom)]
-use loom::sync::atomic::AtomicU64;
-#[cfg(not(loom))]
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 

@@ -8,12 +8,13 @@ use super::counters::Counters;
 use super::fabric::Opened;
 use super::guarded::Guarded;
 use super::port::{Depth, Pace, Port};
-use super::{Engine, Fault, Host, Shared};
+use super::{Engine, Fault, Host, Phase, Shared};
 use crate::wire::PortId;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A waiting flush gives up its core after this many empty polls, even if nobody asked it to.
 const PATIENCE: u32 = 4096;
@@ -74,7 +75,7 @@ impl<H: Host> Slot<H> {
         caller.held.set(ptr::null());
         let busy = context.is_busy();
         if self.busy.load(Relaxed) != busy {
-            self.busy.store(busy, Relaxed);
+            self.busy.store(busy, Release);
         }
         result
     }
@@ -149,7 +150,17 @@ impl<H: Host> Engine<H> {
     pub fn progress(&self) -> u32 {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
         // SAFETY: without threads the pace is not contended.
-        let depth = unsafe { self.pace.assume_held() }.next();
+        let pace = unsafe { self.pace.assume_held() };
+        let is_usual = pace.count() && !self.service.is_due(Depth::Hot);
+        is_usual
+            .then(|| context.progress_express())
+            .flatten()
+            .unwrap_or_else(|| self.progress_fully(context, pace))
+    }
+
+    #[inline(never)]
+    fn progress_fully(&self, context: &Context<H>, pace: &Pace) -> u32 {
+        let depth = pace.depth(context.port.needed_depth() != Depth::Hot);
         context.progress(depth) + self.serve(depth, context.port.is_polling())
     }
 
@@ -212,7 +223,9 @@ impl<H: Host> Engine<H> {
             self.shared.pins.tidy();
         }
         self.service.poll(depth).unwrap_or_else(|fault| {
-            self.shared.host.fail(&fault, true);
+            if self.shared.host.phase() != Phase::Closing {
+                self.shared.host.fail(&fault, true);
+            }
             0
         })
     }
@@ -236,7 +249,7 @@ impl<H: Host> Engine<H> {
                 return false;
             }
             self.progress_threaded();
-            for slot in self.slots().filter(|slot| slot.busy.load(Relaxed)) {
+            for slot in self.slots().filter(|slot| slot.busy.load(Acquire)) {
                 let mark = slot.with(caller, Context::mark);
                 self.wait(|| {
                     let depth = caller.pace.next();

@@ -10,6 +10,7 @@ mod fabric;
 mod fault;
 mod guarded;
 mod host;
+mod page;
 mod peers;
 mod pins;
 mod port;
@@ -35,6 +36,7 @@ use crate::wire::{Card, Class, MAX_CONTEXTS, Name, PortId, Roles};
 use contexts::Slot;
 use fabric::Fabric;
 use guarded::Guarded;
+use page::Page;
 use peers::Peers;
 use pins::Pins;
 use port::{Pace, Port};
@@ -68,7 +70,7 @@ struct Shared<H> {
     peers: Peers,
     service: Arc<Service>,
     pins: Pins,
-    board: Option<SharedPage>,
+    page: Option<Page>,
     warned: AtomicBool,
     fabric: Arc<Fabric>,
 }
@@ -94,13 +96,13 @@ impl<H: Host> Engine<H> {
         let service = fabric.open_port(PortId::SERVICE)?;
 
         let shared_lane = fabric.plan.lanes.iter().position(|lane| lane.class == Class::Shared);
-        let board =
+        let page =
             shared_lane.filter(|_| fabric.plan.with(Roles::COPY).next().is_some()).map(|lane| {
                 SharedPage::allocate(&inbox.ifaces[lane])
                     .map_err(|cause| fault::cannot_open(fabric.label(lane as u8), cause))
             });
-        let (board, board_key) = board.transpose()?.unzip();
-        let card = fabric.card(&inbox, &service, board_key)?;
+        let (page, page_key) = page.transpose()?.unzip();
+        let card = fabric.card(&inbox, &service, page_key)?;
 
         // SAFETY: passed on from the caller.
         let service =
@@ -111,7 +113,7 @@ impl<H: Host> Engine<H> {
             peers,
             service: service.clone(),
             pins,
-            board,
+            page: page.map(Page),
             warned: false.into(),
             fabric,
         });

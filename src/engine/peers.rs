@@ -1,11 +1,13 @@
 //! The processes that this one knows of. An idle one costs its [`Peer`] and a table entry.
 
+use super::Counter;
 use crate::select::Route;
-use crate::wire::Name;
+use crate::uct::Express;
+use crate::wire::{Name, id};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 #[derive(Debug)]
 pub struct Peer {
@@ -16,9 +18,29 @@ pub struct Peer {
     pub(super) is_self: bool,
     released: AtomicBool,
     copy_refused: AtomicBool,
+    /// Open only without threads, and while nothing is queued for the peer.
+    pub(super) express: Express,
+    /// The messages and bytes that took it.
+    expressed: [AtomicU64; 2],
 }
 
 impl Peer {
+    /// Sends a small message without touching a context. False is no verdict: try the context's
+    /// `send_now`.
+    ///
+    /// # Safety
+    /// The peer's engine is alive, and this thread may use it now.
+    #[inline(always)]
+    pub unsafe fn send_express(&self, tag: u8, head: &[u8], body: &[u8]) -> bool {
+        let sent = id::plain(tag).is_some_and(|id| self.express.send(id, head, body));
+        if sent {
+            let [messages, bytes] = &self.expressed;
+            messages.store(messages.load(Relaxed) + 1, Relaxed);
+            bytes.store(bytes.load(Relaxed) + (head.len() + body.len()) as u64, Relaxed);
+        }
+        sent
+    }
+
     /// Says whether the host still counts on the peer. One that it does not is free to exit.
     pub fn set_released(&self, released: bool) {
         self.released.store(released, Relaxed);
@@ -64,9 +86,19 @@ impl Peers {
                 is_self,
                 released: false.into(),
                 copy_refused: false.into(),
+                express: Express::default(),
+                expressed: Default::default(),
             })
         };
         table.entry(name).or_insert_with(new).clone()
+    }
+
+    /// The part of a count that the peers hold.
+    pub fn count(&self, counter: Counter) -> u64 {
+        let place = [Counter::Sends, Counter::SendBytes].iter().position(|&held| held == counter);
+        place.map_or(0, |place| {
+            self.0.lock().values().map(|peer| peer.expressed[place].load(Relaxed)).sum()
+        })
     }
 
     pub fn sorted(&self) -> Vec<Arc<Peer>> {

@@ -59,11 +59,17 @@ impl<H: Host> Engine<H> {
         }
         registration.handle.region =
             self.service.expose(registration.handle, writable, expected)?;
+        if let Some(page) = &self.shared.page {
+            page.show(registration.handle.region, writable);
+        }
         Some(registration)
     }
 
     #[expect(clippy::boxed_local, reason = "it ends what `register` began")]
     pub fn deregister(&self, registration: Box<Registration>) {
+        if let Some(page) = &self.shared.page {
+            page.hide(registration.handle.region);
+        }
         self.service.withdraw(registration.handle.region);
     }
 

@@ -9,7 +9,7 @@ impl<H: Host> Engine<H> {
             .slots()
             .map(|slot| &*slot.counters)
             .chain([&*self.service.counters, &self.shared.pins.counters]);
-        owners.map(|counters| counters.get(counter)).sum()
+        owners.map(|counters| counters.get(counter)).sum::<u64>() + self.shared.peers.count(counter)
     }
 
     /// `sends=12 send_bytes=96`, without the zeros.

@@ -10,7 +10,7 @@ pub const COPY_FROM: usize = 12 << 10;
 pub const SHARE_FROM: usize = 24 << 10;
 /// The most that one process copies before it looks at the board again.
 pub const SHARE_CHUNK: usize = 256 << 10;
-/// Puts and gets from this size on skip our frames, over TCP.
+/// Gets from this size on skip our frames, over TCP.
 pub const PUSH_FROM: usize = 64 << 10;
 /// Native transfers from this size on register their local buffer, with and without a cache.
 pub const PIN_FROM: usize = 8 << 10;

@@ -87,7 +87,9 @@ impl Caps {
             atomics32: AtomicSet(cap.atomic32.fop_flags),
             atomics64: AtomicSet(cap.atomic64.fop_flags),
             connects_to_iface: cap.flags & sys::UCT_IFACE_FLAG_CONNECT_TO_IFACE != 0,
-            needs_key: domain.cap.flags & u64::from(sys::UCT_MD_FLAG_NEED_RKEY) != 0,
+            // Older tcp domains ask for a key, which is empty and ignored.
+            needs_key: domain.cap.flags & u64::from(sys::UCT_MD_FLAG_NEED_RKEY) != 0
+                && domain.rkey_packed_size > 0,
             key_len: domain.rkey_packed_size,
             latency: iface.latency.c,
             bandwidth: iface.bandwidth.dedicated + iface.bandwidth.shared,

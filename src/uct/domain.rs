@@ -23,6 +23,8 @@ pub struct Resource {
     pub on_node: bool,
 }
 
+type Attempt = Result<Arc<Domain>, Error>;
+
 pub struct Domain {
     pub(super) component: sys::uct_component_h,
     pub(super) raw: sys::uct_md_h,
@@ -41,9 +43,7 @@ impl Domain {
     }
 
     /// Opens those of the machine's domains that are in `names`.
-    pub fn open_all(
-        names: &[DomainName],
-    ) -> Result<Vec<(DomainName, Result<Arc<Self>, Error>)>, Error> {
+    pub fn open_all(names: &[DomainName]) -> Result<Vec<(DomainName, Attempt)>, Error> {
         let wanted = listed()?.into_iter().filter(|(_, name)| names.contains(name));
         Ok(wanted.map(|(component, name)| (name.clone(), Self::open(component, &name))).collect())
     }

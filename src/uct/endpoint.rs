@@ -30,8 +30,8 @@ impl Remote<'_> {
 }
 
 pub struct Endpoint {
-    raw: sys::uct_ep_h,
-    iface: Rc<Iface>,
+    pub(super) raw: sys::uct_ep_h,
+    pub(super) iface: Rc<Iface>,
     /// How much longer than its 8-byte header a staged message may be; `None` without short sends.
     staged_limit: Option<u16>,
 }
@@ -195,27 +195,17 @@ impl Endpoint {
         packed(post(self, (bytes.len(), |buffer: Span| buffer.write(bytes)), to))
     }
 
-    /// Puts without a copy. An event follows if there is a cookie.
-    pub fn put(
-        &self,
-        from: Span,
-        memory: Option<&Pinned>,
-        to: Remote,
-        cookie: Option<u64>,
-    ) -> Posted {
+    /// Puts without a copy. No event follows: the caller learns otherwise when `from` is free.
+    pub fn put(&self, from: Span, memory: Option<&Pinned>, to: Remote) -> Posted {
         assert!(
             self.iface.caps.put_zcopy.admits(from.len())
                 && memory.is_none_or(|memory| memory.holds(from))
         );
         let from = iov(from.as_ptr(), from.len(), memory);
         // SAFETY: the length is within the limits, and the span outlives the operation.
-        let post = |done| unsafe {
-            op!(self, ep_put_zcopy)(self.raw, &from, 1, to.address, to.raw_key(), done)
-        };
-        match cookie {
-            Some(cookie) => self.ticketed(cookie, |done, _| post(done)),
-            None => posted(post(ptr::null_mut())),
-        }
+        posted(unsafe {
+            op!(self, ep_put_zcopy)(self.raw, &from, 1, to.address, to.raw_key(), ptr::null_mut())
+        })
     }
 
     /// Gets without a copy.
@@ -247,7 +237,7 @@ impl Endpoint {
         check(unsafe {
             match start(self.raw, &local, 1, address, 0, completion) {
                 sys::UCS_INPROGRESS => {
-                    while (*completion).count > 0 {
+                    while completion.read().count > 0 {
                         self.iface.progress();
                     }
                     (*completion).status

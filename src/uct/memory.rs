@@ -118,7 +118,7 @@ unsafe impl Send for SharedPage {}
 unsafe impl Sync for SharedPage {}
 
 impl SharedPage {
-    pub const WORDS: usize = 1024;
+    pub const WORDS: usize = 4096;
 
     /// Also returns the address and packed key that peers give to [`Self::attach`].
     pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
@@ -184,9 +184,10 @@ pub fn take_over_unmap_events(on: bool) {
     }
 }
 
-pub fn forward_unmap(start: *mut c_void, len: usize) {
+pub fn forward_unmap(range: Range<u64>) {
+    let (start, len) = (ptr::without_provenance_mut(range.start as usize), range.end - range.start);
     // SAFETY: UCX only passes the range on to its handlers.
-    unsafe { sys::ucm_vm_munmap(start, len) }
+    unsafe { sys::ucm_vm_munmap(start, len as usize) }
 }
 
 /// Has UCX's own hooks call `unmapped`, for good. False if they cannot be installed.

@@ -5,6 +5,7 @@
 mod caps;
 mod domain;
 mod endpoint;
+mod express;
 mod iface;
 mod memory;
 mod span;
@@ -15,6 +16,7 @@ mod worker;
 pub use caps::{AtomicCode, AtomicSet, Caps, Sizes};
 pub use domain::{Domain, DomainName, Resource};
 pub use endpoint::{Endpoint, Posted, Remote};
+pub use express::Express;
 pub use iface::{Iface, Receiver, Setting};
 pub use memory::{
     Pinned, RemoteKey, SharedPage, forward_unmap, take_over_unmap_events, watch_unmaps,

@@ -84,19 +84,44 @@ impl Span {
 /// `to` has room for `from`, and does not overlap it.
 #[inline(always)]
 pub(super) unsafe fn copy(from: &[u8], to: *mut u8) {
-    let (len, from) = (from.len(), from.as_ptr());
-    // SAFETY: each pair of moves covers the range from both ends, and neither leaves it.
+    // SAFETY: from the caller.
     unsafe {
-        let both_ends = |width: usize| {
-            ptr::copy_nonoverlapping(from, to, width);
-            ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
-        };
-        match len {
-            8..=16 => both_ends(8),
-            17..=32 => both_ends(16),
-            4..=7 => both_ends(4),
+        if from.len() <= 64 {
+            copy_small(from, to)
+        } else {
+            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`], and `from` is at most 64 bytes.
+#[inline(always)]
+pub(super) unsafe fn copy_small(from: &[u8], to: *mut u8) {
+    /// Covers `N` to twice `N` bytes from both ends.
+    #[inline(always)]
+    unsafe fn both_ends<const N: usize>(from: &[u8], to: *mut u8) {
+        for offset in [0, from.len() - N] {
+            // SAFETY: the move lies within both ranges.
+            unsafe {
+                to.add(offset)
+                    .cast::<[u8; N]>()
+                    .write(from.as_ptr().add(offset).cast::<[u8; N]>().read())
+            }
+        }
+    }
+    // SAFETY: each length goes to a width that covers it.
+    unsafe {
+        if from.len().wrapping_sub(8) <= 8 {
+            return both_ends::<8>(from, to);
+        }
+        match from.len() {
+            32.. => both_ends::<32>(from, to),
+            16.. => both_ends::<16>(from, to),
+            4.. => both_ends::<4>(from, to),
+            2.. => both_ends::<2>(from, to),
+            1 => both_ends::<1>(from, to),
             0 => {}
-            _ => ptr::copy_nonoverlapping(from, to, len),
         }
     }
 }

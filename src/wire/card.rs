@@ -34,7 +34,7 @@ bitflags::bitflags! {
         const CONNECTION = 1 << 3;
         /// Put and get on any memory, without the target's help.
         const COPY = 1 << 4;
-        /// Put on any memory, while the target makes progress.
+        /// Puts into any memory, which is how a large get is answered without frames.
         const PUSH = 1 << 5;
     }
 }

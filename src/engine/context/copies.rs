@@ -2,12 +2,13 @@
 //! is invited to take part, so that two cores do the work.
 
 use super::{Context, Operation, Pending, Todo, Transfer};
-use crate::engine::board::{self, Board};
+use crate::engine::board;
 use crate::engine::counters::Counter;
+use crate::engine::page::Page;
 use crate::engine::port::Link;
 use crate::engine::{Host, Peer, tuning};
 use crate::uct::{SharedPage, Span};
-use crate::wire::{Invitation, MAX_CONTEXTS, Malformed, PortId, Target, id};
+use crate::wire::{Invitation, Malformed, PortId, Target, id};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -37,7 +38,7 @@ impl<H: Host> Default for Copies<H> {
 struct Neighbour {
     peer: Arc<Peer>,
     link: Rc<Link>,
-    board: Option<SharedPage>,
+    page: Option<Page>,
 }
 
 struct Job<H: Host> {
@@ -55,14 +56,11 @@ impl<H: Host> Context<H> {
         let (Operation::Put(local) | Operation::Get(local) | Operation::Atomic(_, local)) =
             transfer.operation;
         let is_put = matches!(transfer.operation, Operation::Put(_));
-        let job = Job {
-            neighbour: self.neighbour(peer),
-            local,
-            target: transfer.target(),
-            is_put,
-            pending,
-            shared: None,
-        };
+        let (neighbour, target) = (self.neighbour(peer), transfer.target());
+        if !neighbour.page.as_ref().is_some_and(|page| page.allows(target.region, is_put)) {
+            return self.start_in_software(peer, transfer.operation, target, pending);
+        }
+        let job = Job { neighbour, local, target, is_put, pending, shared: None };
         self.copies.borrow_mut().jobs.push_back(job);
         self.note(Todo::COPIES);
     }
@@ -116,11 +114,11 @@ impl<H: Host> Context<H> {
     /// Whether all of it was copied, or `None` while the guest is at work.
     fn copy_or_share(&self, job: &mut Job<H>) -> Option<bool> {
         let Job { ref neighbour, local, target, is_put, .. } = *job;
-        let Some(page) = self.shared.board.as_ref().filter(|_| local.len() >= tuning::SHARE_FROM)
+        let Some(page) = self.shared.page.as_ref().filter(|_| local.len() >= tuning::SHARE_FROM)
         else {
             return Some(self.copy(neighbour, local, target.address, is_put));
         };
-        let (board, chunks) = (board_of(page, self.port.sender.port()), Chunks::of(local.len()));
+        let (board, chunks) = (page.board(self.port.sender.port()), Chunks::of(local.len()));
         let ours = *job.shared.get_or_insert_with(|| {
             let turn = (self.copies.borrow().turn + 1) % board::TURNS;
             self.copies.borrow_mut().turn = turn;
@@ -152,8 +150,8 @@ impl<H: Host> Context<H> {
             return;
         };
         let neighbour = self.neighbour(&peer);
-        let Some(page) = &neighbour.board else { return };
-        let (board, chunks) = (board_of(page, sender.port()), Chunks::of(len as usize));
+        let Some(page) = &neighbour.page else { return };
+        let (board, chunks) = (page.board(sender.port()), Chunks::of(len as usize));
         while let Some(index) = peer.copies().then(|| board.take_back(turn)).flatten() {
             let (offset, len) = chunks.range(index);
             let local = self.shared.service.find(
@@ -186,24 +184,18 @@ impl<H: Host> Context<H> {
         }
         let link = self.link(peer, PortId::INBOX, peer.route.copy.expect("the peer copies"));
         let domain = &self.port.fabric.domains[usize::from(peer.route.messages.local)];
-        let board = self
+        let page = self
             .card_of(peer)
             .board
-            .and_then(|(address, key)| SharedPage::attach(domain, address, &key).ok());
+            .and_then(|(address, key)| SharedPage::attach(domain, address, &key).ok().map(Page));
         let neighbour = Rc::new(Neighbour {
             peer: self.shared.peers.get(peer.name).expect("peers stay"),
             link,
-            board,
+            page,
         });
         self.copies.borrow_mut().neighbours.insert(peer.index, neighbour.clone());
         neighbour
     }
-}
-
-/// Each context has a board on its process's page, a cache line or two from the next.
-fn board_of(page: &SharedPage, context: PortId) -> Board<'_> {
-    let words = &page.words()[context.index() * (SharedPage::WORDS / MAX_CONTEXTS)..];
-    Board { claims: &words[0], finished: &words[1] }
 }
 
 /// How a transfer is divided: evenly, and so that two equal cores finish together.

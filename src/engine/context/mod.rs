@@ -39,17 +39,16 @@ bitflags::bitflags! {
     }
 }
 
-/// What the low bits of a UCT completion's cookie say that the rest is an index into.
+/// What the low bit of a UCT completion's cookie says that the rest is an index into.
 #[derive(Clone, Copy)]
 enum Owner {
     Outbox,
-    Sessions,
     Rails,
 }
 
 impl Owner {
     fn cookie(self, index: usize) -> u64 {
-        (index as u64) << 2 | self as u64
+        (index as u64) << 1 | self as u64
     }
 }
 
@@ -108,6 +107,13 @@ impl<H: Host> Context<H> {
         let before = if self.has_work() { self.work() } else { 0 };
         let count = self.port.poll(depth);
         before + count + if count > 0 && self.has_work() { self.work() } else { 0 }
+    }
+
+    /// The same as a hot [`Self::progress`], for the usual case: nothing to do, and one lane to poll.
+    #[inline(always)]
+    pub(super) fn progress_express(&self) -> Option<u32> {
+        let count = self.port.poll_express(self.todo.get().is_empty())?;
+        Some(if count > 0 && self.has_work() { count + self.work() } else { count })
     }
 
     #[inline(always)]
@@ -182,11 +188,11 @@ impl<H: Host> Context<H> {
         while let Some(news) = self.port.next_news() {
             match news {
                 News::Finished { cookie, value, result } => {
-                    let (index, result) = ((cookie >> 2) as usize, result.map_err(|cause| cause.0));
-                    match cookie & 3 {
-                        owner if owner == Owner::Outbox as u64 => self.sent_in_place(index, result),
-                        owner if owner == Owner::Sessions as u64 => self.pushed(index, result),
-                        _ => self.rail_finished(index, result.map(|()| value)),
+                    let (index, result) = ((cookie >> 1) as usize, result.map_err(|cause| cause.0));
+                    if cookie == Owner::Outbox.cookie(index) {
+                        self.sent_in_place(index, result);
+                    } else {
+                        self.rail_finished(index, result.map(|()| value));
                     }
                 }
                 News::Failed(link) => self.link_failed(&link),
@@ -205,7 +211,8 @@ impl<H: Host> Context<H> {
         }
         let stranded = self.sessions.borrow().waits_on(link) || self.rails.borrow().waits_on(link);
         let same_job = link.key.peer.job == self.port.name().job;
-        let wanted = self.shared.peers.get(link.key.peer).is_some_and(|peer| !peer.is_released());
+        let peer = self.shared.peers.get(link.key.peer).inspect(|peer| peer.express.close());
+        let wanted = peer.is_some_and(|peer| !peer.is_released());
         if stranded || (same_job && wanted && self.shared.host.phase() == Phase::Running) {
             self.lose(link, stranded);
         }

@@ -59,6 +59,8 @@ struct Channel<H: Host> {
     blocked: Cell<bool>,
     /// Whether each frame costs a system call, so that a burst is worth holding back.
     bursts: bool,
+    /// Whether small messages may go round the context.
+    is_express: bool,
     /// The port's count of polls at the last send.
     last_send: Cell<u32>,
     queue: RefCell<Queue<H>>,
@@ -124,6 +126,11 @@ impl<H: Host> Context<H> {
         let sent = post(&channel.link, id);
         if sent {
             self.count_send(len);
+            if channel.is_express {
+                // SAFETY: there are no threads. Queueing a message closes it, and so does the link's
+                // failure, before anything else runs once the endpoint is dropped.
+                channel.link.with_endpoint(|endpoint| unsafe { peer.express.open(endpoint) });
+            }
         }
         sent
     }
@@ -165,6 +172,7 @@ impl<H: Host> Context<H> {
         }
         self.count_send(message.len());
         self.counters().add(Counter::Queued, 1);
+        peer.express.close();
         let channel = self.channel(peer);
         let can_wait = patient && self.is_in_burst(&channel, message.len());
         let mut outbox = self.outbox.borrow_mut();
@@ -232,10 +240,13 @@ impl<H: Host> Context<H> {
         if let Some(Some(channel)) = self.outbox.borrow().channels.get(peer.index) {
             return channel.clone();
         }
+        let class = self.port.class(peer.route.messages.local);
         let channel = Rc::new(Channel {
             link: self.link(peer, PortId::INBOX, peer.route.messages),
             blocked: Cell::new(false),
-            bursts: self.port.class(peer.route.messages.local) == Class::Tcp,
+            bursts: class == Class::Tcp,
+            is_express: !self.port.fabric.settings.threads
+                && matches!(class, Class::Shared | Class::Rdma),
             last_send: Cell::new(self.port.polls().wrapping_sub(1)),
             queue: RefCell::new(Queue {
                 messages: VecDeque::new(),

@@ -213,13 +213,13 @@ impl<H: Host> Context<H> {
             }
             let is_last = matches!(next.work, Operation::Atomic(..)) || next.work.extent() == 0;
             let posted = std::mem::replace(step, next);
+            let finished = is_last.then(|| rail.steps.pop_front()).flatten();
             if matches!(posted.work, Operation::Put(_)) {
-                rail.unconfirmed.extend(rail.steps.pop_front_if(|_| is_last));
+                rail.unconfirmed.extend(finished);
                 continue;
             }
             operations[posted.operation].0 += usize::from(!is_last);
             tickets.insert((index, Ticket::Step(posted)));
-            rail.steps.pop_front_if(|_| is_last);
         }
     }
 
@@ -328,7 +328,7 @@ impl Step {
         let piece = rest.take(if memory.is_some() { direct.max } else { buffered });
         self.address += piece.len() as u64;
         match (is_put, memory.is_some()) {
-            (true, true) => endpoint.put(piece, memory, remote, None),
+            (true, true) => endpoint.put(piece, memory, remote),
             (true, false) => endpoint.put_buffered(piece.bytes(), remote),
             (false, true) => endpoint.get(piece, memory, remote, cookie),
             (false, false) => endpoint.get_buffered(piece, remote, cookie),

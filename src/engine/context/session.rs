@@ -1,19 +1,15 @@
 //! One origin's stream of software requests to one target, and the replies that it awaits.
 
-use super::{Operation, Owner, Pending};
+use super::{Operation, Pending};
 use crate::engine::port::Link;
 use crate::engine::{Host, tuning};
-use crate::uct::{Remote, Span};
+use crate::uct::Span;
 use crate::wire::{Malformed, Replies, Request, Sender, Target, id};
-use slab::Slab;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use zerocopy::IntoBytes;
 
 const HEADER: usize = size_of::<Sender>();
-
-/// Puts that went straight into the target's memory and await the transport's acknowledgement.
-pub type Pushes<H> = Slab<(Pending<H>, Rc<Link>)>;
 
 /// An operation, or what is left of one, that is in no frame yet.
 pub struct Job<H: Host> {
@@ -37,7 +33,7 @@ pub struct Session<H: Host> {
     /// The sender, then requests.
     frame: Vec<u8>,
     frame_limit: usize,
-    /// Whether large transfers can skip the frames.
+    /// Whether large gets can skip the frames.
     pushes: bool,
     jobs: VecDeque<Job<H>>,
     awaited: VecDeque<Awaited<H>>,
@@ -68,17 +64,17 @@ impl<H: Host> Session<H> {
     }
 
     #[inline(always)]
-    pub fn submit(&mut self, mut job: Job<H>, pushes: &mut Pushes<H>) {
-        if !(self.jobs.is_empty() && self.advance(&mut job, pushes)) {
+    pub fn submit(&mut self, mut job: Job<H>) {
+        if !(self.jobs.is_empty() && self.advance(&mut job)) {
             self.jobs.push_back(job);
         }
     }
 
     /// Sends all that the link and the window allow. True if nothing is left.
     #[inline]
-    pub fn pump(&mut self, pushes: &mut Pushes<H>) -> bool {
+    pub fn pump(&mut self) -> bool {
         while let Some(mut job) = self.jobs.pop_front() {
-            if !self.advance(&mut job, pushes) {
+            if !self.advance(&mut job) {
                 self.jobs.push_front(job);
                 break;
             }
@@ -88,7 +84,7 @@ impl<H: Host> Session<H> {
 
     /// Turns a job into requests. False if part of it has to wait.
     #[inline(always)]
-    fn advance(&mut self, job: &mut Job<H>, pushes: &mut Pushes<H>) -> bool {
+    fn advance(&mut self, job: &mut Job<H>) -> bool {
         match job.operation {
             Operation::Put(from)
                 if from.len() <= tuning::SMALL
@@ -103,7 +99,7 @@ impl<H: Host> Session<H> {
                     true,
                 )
             }
-            Operation::Put(from) => self.advance_put(job, from, pushes),
+            Operation::Put(from) => self.advance_put(job, from),
             Operation::Get(into) => self.advance_get(job, into),
             Operation::Atomic(atomic, into) => self.append(
                 job,
@@ -170,20 +166,9 @@ impl<H: Host> Session<H> {
 
     /// A long put leaves from where it lies, in frames of its own.
     #[inline(never)]
-    fn advance_put(&mut self, job: &mut Job<H>, mut rest: Span, pushes: &mut Pushes<H>) -> bool {
+    fn advance_put(&mut self, job: &mut Job<H>, mut rest: Span) -> bool {
         if !self.ship() {
             return false;
-        }
-        if self.pushes && rest.len() >= tuning::PUSH_FROM {
-            let (to, cookie) = (
-                Remote { address: job.target.address, key: None },
-                Owner::Sessions.cookie(pushes.vacant_key()),
-            );
-            let posted = self.link.post(|endpoint| endpoint.put(rest, None, to, Some(cookie)));
-            if let Some(pending) = job.pending.take_if(|_| posted) {
-                pushes.insert((pending, self.link.clone()));
-            }
-            return posted;
         }
         while !rest.is_empty() {
             let from = rest.take(self.link.frame - HEADER - Request::HEAD);

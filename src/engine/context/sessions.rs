@@ -1,6 +1,6 @@
 //! A context's sessions: put, get and atomics in software, over any lane that carries messages.
 
-use super::session::{Job, Pushes, Session};
+use super::session::{Job, Session};
 use super::{Context, Operation, Pending, Todo};
 use crate::engine::port::Link;
 use crate::engine::{Fault, Host, Peer};
@@ -14,19 +14,17 @@ pub struct Sessions<H: Host> {
     by_peer: Vec<u32>,
     /// Those that have something to send.
     listed: Vec<u32>,
-    pushes: Pushes<H>,
 }
 
 impl<H: Host> Default for Sessions<H> {
     fn default() -> Self {
-        Self { all: Vec::new(), by_peer: Vec::new(), listed: Vec::new(), pushes: Pushes::new() }
+        Self { all: Vec::new(), by_peer: Vec::new(), listed: Vec::new() }
     }
 }
 
 impl<H: Host> Sessions<H> {
     pub fn waits_on(&self, link: &Link) -> bool {
         self.all.iter().any(|session| ptr::eq(&*session.link, link) && session.is_waiting())
-            || self.pushes.iter().any(|(_, (_, other))| ptr::eq(&**other, link))
     }
 }
 
@@ -47,9 +45,8 @@ impl<H: Host> Context<H> {
             _ => self.open_session(sessions, peer),
         };
         let session = &mut sessions.all[index as usize];
-        session.submit(Job { operation, target, pending: Some(pending) }, &mut sessions.pushes);
-        let has_left =
-            matches!(operation, Operation::Atomic(..)) && session.pump(&mut sessions.pushes);
+        session.submit(Job { operation, target, pending: Some(pending) });
+        let has_left = matches!(operation, Operation::Atomic(..)) && session.pump();
         if !has_left && !session.listed {
             session.listed = true;
             sessions.listed.push(index);
@@ -80,10 +77,10 @@ impl<H: Host> Context<H> {
 
     #[inline]
     pub(super) fn pump_sessions(&self) {
-        let Sessions { all, listed, pushes, .. } = &mut *self.sessions.borrow_mut();
+        let Sessions { all, listed, .. } = &mut *self.sessions.borrow_mut();
         listed.retain(|&index| {
             let session = &mut all[index as usize];
-            session.listed = !session.pump(pushes);
+            session.listed = !session.pump();
             if session.listed && session.link.failure().is_some() {
                 self.lose(&session.link, true);
                 session.listed = false;
@@ -117,16 +114,5 @@ impl<H: Host> Context<H> {
             .peer;
         self.raise(Fault::OutOfRange { peer, address, len: len.into() }, true);
         Ok(())
-    }
-
-    pub(super) fn pushed(&self, index: usize, result: Result<(), String>) {
-        let (pending, link) = self.sessions.borrow_mut().pushes.remove(index);
-        match result {
-            Ok(()) => self.finish(pending),
-            Err(cause) => {
-                link.fail(cause);
-                self.lose(&link, true);
-            }
-        }
     }
 }

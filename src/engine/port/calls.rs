@@ -16,6 +16,8 @@ pub(super) struct Calls {
     /// Calls that their lane had no room for, as it has none while it is itself connecting.
     unsent: RefCell<Vec<(Rc<Link>, Stage)>>,
     failed: RefCell<Vec<Rc<Link>>>,
+    /// Links that were opened inside a UCT callback, and have no endpoint yet.
+    unconnected: RefCell<Vec<Rc<Link>>>,
     due: Cell<bool>,
 }
 
@@ -28,6 +30,7 @@ impl Calls {
             received: RefCell::default(),
             unsent: RefCell::default(),
             failed: RefCell::default(),
+            unconnected: RefCell::default(),
             due: Cell::new(false),
         }
     }
@@ -39,6 +42,11 @@ impl Calls {
 
     pub fn is_waiting(&self) -> bool {
         self.handshakes.borrow().poll_timer().is_some()
+    }
+
+    pub fn connect_later(&self, link: Rc<Link>) {
+        self.unconnected.borrow_mut().push(link);
+        self.due.set(true);
     }
 
     pub fn abandon(&self, link: &Link) {
@@ -74,6 +82,11 @@ impl Port {
     pub(super) fn advance_calls(&self) -> Option<News> {
         if !self.calls.is_due() {
             return None;
+        }
+        for link in self.calls.unconnected.take() {
+            if let Err(cause) = self.connect(&link) {
+                self.give_up(&link, cause.0);
+            }
         }
         loop {
             let Some(call) = self.calls.received.borrow_mut().pop_front() else { break };
@@ -119,7 +132,10 @@ impl Port {
             match action {
                 _ if link.failure().is_some() => {}
                 Action::Send(stage) => self.send_call(link, stage),
-                Action::Open => link.ready.set(true),
+                Action::Open => {
+                    link.ready.set(true);
+                    link.was_open.set(true);
+                }
                 Action::Join => {
                     let call = call.expect("only a call leads to joining");
                     let joined = link

@@ -17,6 +17,8 @@ pub struct Link {
     /// `None` once it has failed.
     pub(super) endpoint: RefCell<Option<Endpoint>>,
     pub(super) ready: Cell<bool>,
+    /// Whether it could ever carry traffic.
+    pub(super) was_open: Cell<bool>,
     /// The lane's bit, if sending on it should make it hot.
     pub(super) heats: u32,
     pub(super) heat: Rc<Heat>,
@@ -47,6 +49,17 @@ impl Link {
             self.fail(cause.0);
             false
         })
+    }
+
+    #[inline]
+    pub fn with_endpoint(&self, work: impl FnOnce(&Endpoint)) {
+        if let Some(endpoint) = &*self.endpoint.borrow() {
+            work(endpoint);
+        }
+    }
+
+    pub fn was_open(&self) -> bool {
+        self.was_open.get()
     }
 
     pub fn failure(&self) -> Option<&str> {

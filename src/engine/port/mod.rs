@@ -25,6 +25,8 @@ use watch::Watch;
 
 pub struct Port {
     heat: Rc<Heat>,
+    /// The best lane for messages, with its bit if it is hot for good, and otherwise with all bits.
+    best: (u32, Rc<Iface>),
     /// Counts polls.
     polls: Cell<u32>,
     /// Polls that must also run what UCT has put off, as it does after making an endpoint.
@@ -56,8 +58,16 @@ pub enum News {
 
 impl Port {
     pub fn new(fabric: Arc<Fabric>, id: PortId, opened: Opened) -> Result<Self, Fault> {
+        let best = fabric
+            .plan
+            .lanes
+            .iter()
+            .position(|lane| lane.caps.am_bcopy > 0)
+            .expect("a plan carries messages");
+        let is_pinned = matches!(fabric.plan.lanes[best].class, Class::Shared | Class::Rdma);
         let port = Self {
             heat: Rc::default(),
+            best: (if is_pinned { 1 << best } else { u32::MAX }, opened.ifaces[best].clone()),
             polls: Cell::new(0),
             thorough: Cell::new(0),
             links: RefCell::default(),
@@ -70,9 +80,8 @@ impl Port {
             fabric,
             counters: Arc::default(),
         };
-        let first = port.fabric.plan.lanes.iter().position(|lane| lane.caps.am_bcopy > 0);
         if id == PortId::INBOX {
-            port.expect_traffic(first.expect("a plan carries messages") as u8);
+            port.expect_traffic(best as u8);
         }
         Ok(port)
     }
@@ -93,6 +102,12 @@ impl Port {
         self.polls.set(self.polls.get().wrapping_add(1));
         let count = self.poll_lanes(self.heat.hot.get());
         if depth == Depth::Hot { count } else { count + self.poll_deeper(depth) }
+    }
+
+    /// Polls the best lane, if `allowed` and it is the only hot one.
+    #[inline(always)]
+    pub fn poll_express(&self, allowed: bool) -> Option<u32> {
+        (allowed && self.heat.hot.get() == self.best.0).then(|| self.best.1.progress())
     }
 
     #[inline(always)]
@@ -246,10 +261,10 @@ impl Port {
         let (lane, index) = (key.lanes.local, links.all.len());
         let iface = &self.ifaces[usize::from(lane)];
         self.expect_traffic(lane);
-        self.thorough.set(4);
         let link = Rc::new(Link {
             endpoint: RefCell::default(),
             ready: Cell::new(via.is_none()),
+            was_open: Cell::new(false),
             heats: self.heat.warm.get() & !self.heat.pinned.get() & 1 << lane,
             heat: self.heat.clone(),
             frame: iface.caps.am_bcopy.min(address.frame_limit as usize),
@@ -261,18 +276,28 @@ impl Port {
             reported: Cell::new(None),
             via,
         });
-        match Endpoint::new(iface, link.via.is_none().then_some((&address.device, &address.iface)))
-        {
-            Ok(endpoint) => {
-                self.counters.add(Counter::Connections, 1);
-                links.by_endpoint.insert(endpoint.id(), index);
-                link.endpoint.replace(Some(endpoint));
-            }
-            Err(cause) => link.fail(cause.0),
-        }
         links.by_key.insert(key, index);
         links.all.push(link.clone());
+        drop(links);
+        // A new tcp endpoint takes over the peer's socket, with the buffer that is being delivered.
+        if self.is_polling() && self.class(lane) == Class::Tcp {
+            self.calls.connect_later(link.clone());
+        } else if let Err(cause) = self.connect(&link) {
+            link.fail(cause.0);
+        }
         link
+    }
+
+    fn connect(&self, link: &Link) -> Result<(), uct::Error> {
+        let Address { device, iface, .. } = &link.address;
+        let ours = &self.ifaces[usize::from(link.key.lanes.local)];
+        self.thorough.set(4);
+        let endpoint = Endpoint::new(ours, link.via.is_none().then_some((device, iface)))?;
+        self.counters.add(Counter::Connections, 1);
+        self.links.borrow_mut().by_endpoint.insert(endpoint.id(), link.index);
+        link.endpoint.replace(Some(endpoint));
+        link.was_open.set(link.via.is_none());
+        Ok(())
     }
 
     pub fn reaches(&self, lanes: Pair, card: &Card) -> bool {

@@ -28,21 +28,33 @@ impl Pace {
         Self { calls: Cell::new(0), tick: Cell::new(0) }
     }
 
-    /// The clock keeps a program that seldom calls from waiting many calls for a quiet lane.
+    /// Counts a call. True for the many that go no deeper than [`Depth::Hot`].
     #[inline(always)]
-    pub fn next(&self) -> Depth {
-        let calls = self.calls.get().wrapping_add(1);
-        self.calls.set(calls);
-        if !calls.is_multiple_of(4) {
+    pub fn count(&self) -> bool {
+        self.calls.set(self.calls.get().wrapping_add(1));
+        !self.calls.get().is_multiple_of(16)
+    }
+
+    /// The depth of the call just counted. With nothing hot to poll it always reads the clock, which
+    /// keeps a program that seldom calls from waiting many calls for a quiet lane.
+    #[inline]
+    pub fn depth(&self, is_idle: bool) -> Depth {
+        let calls = self.calls.get();
+        if !calls.is_multiple_of(16) && !is_idle {
             return Depth::Hot;
         }
         let tick = system::coarse_time().subsec_nanos();
         match calls {
             _ if self.tick.replace(tick) != tick => Depth::Tick,
-            _ if calls.is_multiple_of(1024) => Depth::Cold,
+            _ if calls.is_multiple_of(2048) => Depth::Cold,
             _ if calls.is_multiple_of(32) => Depth::Warm,
             _ => Depth::Hot,
         }
+    }
+
+    pub fn next(&self) -> Depth {
+        self.count();
+        self.depth(false)
     }
 }
 

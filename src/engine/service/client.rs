@@ -114,7 +114,7 @@ impl Client {
             let posted = self.link.post(|endpoint| match reply {
                 Reply::Frame { id, bytes } => endpoint.send(*id, bytes, &[]),
                 Reply::Push { from, to } => {
-                    endpoint.put(*from, None, Remote { address: *to, key: None }, None)
+                    endpoint.put(*from, None, Remote { address: *to, key: None })
                 }
             });
             if !posted && self.link.failure().is_none() {

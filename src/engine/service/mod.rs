@@ -8,7 +8,7 @@ mod helper;
 mod regions;
 
 pub use helper::Helper;
-pub use regions::apply;
+pub use regions::{apply, place};
 
 use super::Fault;
 use super::counters::{Counter, Counters};
@@ -148,9 +148,11 @@ impl State {
     #[inline(never)]
     fn catch_up(&self) {
         while let Some(news) = self.port.next_news() {
-            // An origin notices a broken link itself, and has every right to exit.
-            if let News::Fault(fault) = news {
-                self.raise(fault);
+            match news {
+                News::Fault(fault) => self.raise(fault),
+                // An origin notices a broken link itself, but waits for one that we cannot open.
+                News::Failed(link) if !link.was_open() => self.raise(self.port.lost(&link)),
+                News::Failed(_) | News::Finished { .. } => {}
             }
         }
         let mut clients = self.clients.borrow_mut();

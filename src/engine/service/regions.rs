@@ -62,7 +62,7 @@ impl Regions {
     }
 }
 
-fn place(region: u32) -> usize {
+pub fn place(region: u32) -> usize {
     (region % (1 << PLACE_BITS)) as usize
 }
 

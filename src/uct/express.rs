@@ -1,0 +1,50 @@
+//! The shortest way to an endpoint's short send, for a caller that has done all the checking once.
+
+use super::Endpoint;
+use super::span::copy_small;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use ucx_sys as sys;
+
+/// The longest header and payload.
+const PART: usize = 64;
+
+#[derive(Debug, Default)]
+pub struct Express {
+    /// Longer frames are refused; 0 while it is closed.
+    limit: AtomicUsize,
+    endpoint: AtomicPtr<sys::uct_ep>,
+}
+
+impl Express {
+    /// # Safety
+    /// It is closed before `endpoint` is dropped. Until then, whoever may use this may use that.
+    pub unsafe fn open(&self, endpoint: &Endpoint) {
+        self.endpoint.store(endpoint.raw, Relaxed);
+        self.limit.store(endpoint.iface.caps.am_short, Relaxed);
+    }
+
+    pub fn close(&self) {
+        self.limit.store(0, Relaxed);
+    }
+
+    /// Whether the frame has left. Any refusal or error is for the ordinary way to deal with.
+    #[inline(always)]
+    pub fn send(&self, id: u8, head: &[u8], body: &[u8]) -> bool {
+        let len = head.len() + body.len();
+        if !(8..=16).contains(&head.len()) || body.len() > PART || len > self.limit.load(Relaxed) {
+            return false;
+        }
+        let mut staged = MaybeUninit::<[u8; 16 + PART]>::uninit();
+        let (start, endpoint) = (staged.as_mut_ptr().cast::<u8>(), self.endpoint.load(Relaxed));
+        // SAFETY: it is open, so the endpoint is alive and takes `len` bytes in a short send. The
+        // header's first word travels apart, and all that follows it is staged.
+        unsafe {
+            let word = |offset| head.as_ptr().add(offset).cast::<u64>().read_unaligned();
+            start.add(head.len() - 8).cast::<u64>().write_unaligned(word(head.len() - 8));
+            copy_small(body, start.add(head.len()));
+            let send = (*(*endpoint).iface).ops.ep_am_short.unwrap_unchecked();
+            send(endpoint, id, word(0), start.add(8).cast(), (len - 8) as u32) == sys::UCS_OK
+        }
+    }
+}
