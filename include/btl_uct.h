@@ -15,7 +15,7 @@ typedef struct opal_bitmap_t opal_bitmap_t;
 typedef struct opal_convertor_t opal_convertor_t;
 typedef struct opal_proc_t opal_proc_t;
 
-#define BTL_UCT_PARAMETERS 10
+#define BTL_UCT_PARAMETERS 11
 
 // Room for the list item at the start of a descriptor, in any build. The host never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128

@@ -125,6 +125,7 @@ fn settings(
         contexts: parameters.contexts,
         bind_threads: parameters.bind_threads,
         async_progress: parameters.async_progress,
+        rings: parameters.rings,
         connection_retry: parameters.connection_retry,
         peer_timeout: parameters.peer_timeout,
         local_ranks: job.local_ranks as usize,

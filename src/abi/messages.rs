@@ -161,14 +161,13 @@ pub unsafe extern "C" fn mca_btl_uct_sendi(
         let body =
             if payload_size == 0 { Some(ptr::dangling()) } else { CONVERTOR.gapless(convertor) };
         let head = std::slice::from_raw_parts(header.cast(), header_size);
-        if body.is_some_and(|body| {
-            peer_of(endpoint).send_express(
-                tag,
-                head,
-                std::slice::from_raw_parts(body, payload_size),
-            )
-        }) {
-            return BTL_UCT_SUCCESS;
+        let body = body.map(|body| std::slice::from_raw_parts(body, payload_size));
+        match body.and_then(|body| peer_of(endpoint).send_express(tag, head, body)) {
+            Some(true) => return BTL_UCT_SUCCESS,
+            Some(false) => {
+                return hand_back(endpoint, header_size + payload_size, flags, descriptor);
+            }
+            None => {}
         }
         send_immediately(
             module,
@@ -229,12 +228,24 @@ unsafe extern "C" fn send_immediately(
     if sent {
         return BTL_UCT_SUCCESS;
     }
+    // SAFETY: from the caller.
+    unsafe { hand_back(endpoint, header_size + payload_size, flags, descriptor) }
+}
+
+/// Refuses an immediate send.
+///
+/// # Safety
+/// The endpoint is ours, and `descriptor` is null or a place for one.
+#[inline(never)]
+unsafe fn hand_back(
+    endpoint: *mut mca_btl_base_endpoint_t,
+    len: usize,
+    flags: u32,
+    descriptor: *mut *mut mca_btl_base_descriptor_t,
+) -> c_int {
     if !descriptor.is_null() {
-        // SAFETY: the host passes a place for the descriptor.
-        unsafe {
-            *descriptor =
-                mca_btl_uct_alloc(ptr::null_mut(), endpoint, 0, header_size + payload_size, flags)
-        };
+        // SAFETY: from the caller.
+        unsafe { *descriptor = mca_btl_uct_alloc(ptr::null_mut(), endpoint, 0, len, flags) };
     }
     BTL_UCT_ERR_OUT_OF_RESOURCE
 }

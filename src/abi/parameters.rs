@@ -17,7 +17,7 @@ pub struct Description {
     pub level: u8,
 }
 
-pub const BTL_UCT_PARAMETERS: usize = 10;
+pub const BTL_UCT_PARAMETERS: usize = 11;
 
 /// Name, default, level and help.
 const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
@@ -29,6 +29,7 @@ const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
     ("num_contexts_per_module\0", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
     ("bind_threads_to_contexts\0", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
     ("async_progress\0", c"true", 3, c"Whether a helper thread, started with the first window, serves one-sided operations while the program computes"),
+    ("node_rings\0", c"16", 5, c"The most peers on the node that get a shared ring of 128 KiB, in each direction, once they have been sent 32 messages. The others use UCX's queue (0 to 1024)"),
     ("disable_ucx_memory_hooks\0", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
     ("report\0", c"0", 2, c"1 prints versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
 ];
@@ -53,6 +54,7 @@ pub struct Parameters {
     pub contexts: usize,
     pub bind_threads: bool,
     pub async_progress: bool,
+    pub rings: usize,
     pub own_memory_hooks: bool,
     pub report: u64,
 }
@@ -81,6 +83,7 @@ impl Parameters {
             contexts: next().number(0..=MAX_CONTEXTS as u64)? as usize,
             bind_threads: next().switch()?,
             async_progress: next().switch()?,
+            rings: next().number(0..=1024)? as usize,
             own_memory_hooks: next().switch()?,
             report: next().level(2)?,
         })

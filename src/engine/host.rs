@@ -54,6 +54,8 @@ pub struct Settings {
     pub contexts: usize,
     pub bind_threads: bool,
     pub async_progress: bool,
+    /// The most rings that a context writes, and that the process reads.
+    pub rings: usize,
     pub connection_retry: Duration,
     pub peer_timeout: Duration,
     pub local_ranks: usize,

@@ -31,7 +31,7 @@ pub use registration::{Purpose, Registration};
 pub use service::apply as apply_atomic;
 
 use crate::select::{Plan, Route};
-use crate::uct::{self, SharedPage};
+use crate::uct::{self, SharedWords};
 use crate::wire::{Card, Class, MAX_CONTEXTS, Name, PortId, Roles};
 use contexts::Slot;
 use fabric::Fabric;
@@ -98,7 +98,7 @@ impl<H: Host> Engine<H> {
         let shared_lane = fabric.plan.lanes.iter().position(|lane| lane.class == Class::Shared);
         let page =
             shared_lane.filter(|_| fabric.plan.with(Roles::COPY).next().is_some()).map(|lane| {
-                SharedPage::allocate(&inbox.ifaces[lane])
+                SharedWords::allocate(&inbox.ifaces[lane])
                     .map_err(|cause| fault::cannot_open(fabric.label(lane as u8), cause))
             });
         let (page, page_key) = page.transpose()?.unzip();

@@ -3,7 +3,7 @@
 
 use super::board::Board;
 use super::service::place;
-use crate::uct::SharedPage;
+use crate::uct::SharedWords;
 use crate::wire::{MAX_CONTEXTS, PortId};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 const BOARD_WORDS: usize = 16;
 const WRITABLE: u64 = 1 << 32;
 
-pub struct Page(pub SharedPage);
+pub struct Page(pub SharedWords<4096>);
 
 impl Page {
     pub fn board(&self, context: PortId) -> Board<'_> {

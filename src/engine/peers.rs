@@ -25,20 +25,20 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// Sends a small message without touching a context. False is no verdict: try the context's
+    /// Sends a small message without touching a context. After `None`, try the context's
     /// `send_now`.
     ///
     /// # Safety
     /// The peer's engine is alive, and this thread may use it now.
     #[inline(always)]
-    pub unsafe fn send_express(&self, tag: u8, head: &[u8], body: &[u8]) -> bool {
-        let sent = id::plain(tag).is_some_and(|id| self.express.send(id, head, body));
+    pub unsafe fn send_express(&self, tag: u8, head: &[u8], body: &[u8]) -> Option<bool> {
+        let sent = self.express.send(id::plain(tag)?, head, body)?;
         if sent {
             let [messages, bytes] = &self.expressed;
             messages.store(messages.load(Relaxed) + 1, Relaxed);
             bytes.store(bytes.load(Relaxed) + (head.len() + body.len()) as u64, Relaxed);
         }
-        sent
+        Some(sent)
     }
 
     /// Says whether the host still counts on the peer. One that it does not is free to exit.

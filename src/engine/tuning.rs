@@ -19,6 +19,8 @@ pub const PIN_UNCACHED_FROM: usize = 256 << 10;
 pub const IN_PLACE_FROM: usize = 4 << 10;
 /// Native transfers from this size on are spread over all devices.
 pub const STRIPE_FROM: usize = 128 << 10;
+/// A link within a node is offered a ring after this many messages.
+pub const RING_AFTER: u32 = 32;
 /// Messages and puts up to this size share frames.
 pub const SMALL: usize = 1 << 10;
 /// A shared frame leaves once it is this long.

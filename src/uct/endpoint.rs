@@ -3,7 +3,8 @@
 use super::iface::padded;
 use super::span::copy;
 use super::status::{check, explained};
-use super::{AtomicCode, Error, Iface, Pinned, RemoteKey, Roomy, Span};
+use super::{AtomicCode, Error, Iface, Pinned, RemoteKey, RingWriter, Roomy, Span};
+use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -34,6 +35,8 @@ pub struct Endpoint {
     pub(super) iface: Rc<Iface>,
     /// How much longer than its 8-byte header a staged message may be; `None` without short sends.
     staged_limit: Option<u16>,
+    /// Once set, all frames go this way.
+    pub(super) ring: OnceCell<Box<RingWriter>>,
 }
 
 /// The entry of the interface's table for an operation that its capabilities promise.
@@ -61,7 +64,19 @@ impl Endpoint {
         // SAFETY: the mask names the fields that are set, and they outlive the call.
         explained(|| unsafe { sys::uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
         let staged_limit = iface.caps.am_short.min(STAGED).checked_sub(8).map(|limit| limit as u16);
-        Ok(Self { raw, iface: iface.clone(), staged_limit })
+        Ok(Self { raw, iface: iface.clone(), staged_limit, ring: OnceCell::new() })
+    }
+
+    /// A ring that could carry this endpoint's frames, with its address and packed key.
+    pub fn allocate_ring(&self) -> Result<(RingWriter, (u64, Vec<u8>)), Error> {
+        if self.iface.caps.am_bcopy > RingWriter::LONGEST {
+            return Err(Error("the lane's frames are too long for a ring".into()));
+        }
+        RingWriter::allocate(&self.iface)
+    }
+
+    pub fn switch_to(&self, ring: RingWriter) {
+        assert!(self.ring.set(ring.into()).is_ok(), "an endpoint switches once");
     }
 
     pub fn id(&self) -> usize {
@@ -88,7 +103,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn send(&self, id: u8, head: &[u8], body: &[u8]) -> Posted {
         let rest = (head.len() + body.len()).wrapping_sub(8);
-        if self.staged_limit.is_none_or(|limit| rest > limit.into()) {
+        if self.ring.get().is_some() || self.staged_limit.is_none_or(|limit| rest > limit.into()) {
             return self.send_long(id, head, body);
         }
         let mut staged = MaybeUninit::<[u64; STAGED / 8]>::uninit();
@@ -127,6 +142,9 @@ impl Endpoint {
     #[inline]
     pub fn send_packed<F: FnMut(Span)>(&self, id: u8, len: usize, fill: F) -> Posted {
         assert!(len <= self.iface.caps.am_bcopy);
+        if let Some(ring) = self.ring.get() {
+            return Ok(ring.send(id, len, fill));
+        }
         let mut job = (len, fill);
         // SAFETY: the length is within `am_bcopy`, and `pack` runs before the call returns.
         packed(unsafe {

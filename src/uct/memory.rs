@@ -1,13 +1,12 @@
-//! Registered memory, remote keys, shared pages, and news of unmapped memory.
+//! Registered memory, remote keys, and news of unmapped memory.
 
 use super::iface::padded;
-use super::status::{check, explained};
-use super::{Domain, Error, Iface, Roomy, Span};
+use super::status::explained;
+use super::{Domain, Error, Roomy, Span};
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use ucx_sys as sys;
 
 /// A range that is registered with a device.
@@ -66,7 +65,7 @@ impl Drop for Pinned {
     }
 }
 
-fn pack_key(domain: &Domain, memory: sys::uct_mem_h) -> Result<Vec<u8>, Error> {
+pub(super) fn pack_key(domain: &Domain, memory: sys::uct_mem_h) -> Result<Vec<u8>, Error> {
     let mut key = vec![0; domain.attributes.rkey_packed_size];
     // SAFETY: the handle is this domain's, and the buffer has the length that it asked for.
     explained(|| unsafe { sys::uct_md_mkey_pack(domain.raw, memory, key.as_mut_ptr().cast()) })?;
@@ -76,7 +75,7 @@ fn pack_key(domain: &Domain, memory: sys::uct_mem_h) -> Result<Vec<u8>, Error> {
 /// A peer's key, unpacked.
 pub struct RemoteKey {
     domain: Arc<Domain>,
-    bundle: sys::uct_rkey_bundle,
+    pub(super) bundle: sys::uct_rkey_bundle,
 }
 
 impl RemoteKey {
@@ -98,75 +97,6 @@ impl Drop for RemoteKey {
     fn drop(&mut self) {
         // SAFETY: the bundle came from this component, and is used no more.
         unsafe { sys::uct_rkey_release(self.domain.component, &self.bundle) };
-    }
-}
-
-/// Words in memory that the processes of a node share. They start as zeros.
-pub struct SharedPage {
-    words: *const [AtomicU64; Self::WORDS],
-    backing: Backing,
-}
-
-enum Backing {
-    Ours { memory: Box<Roomy<sys::uct_allocated_memory>>, _domain: Arc<Domain> },
-    Theirs { _mapping: RemoteKey },
-}
-
-// SAFETY: the words are atomics, and the backing is touched only on drop.
-unsafe impl Send for SharedPage {}
-// SAFETY: as above.
-unsafe impl Sync for SharedPage {}
-
-impl SharedPage {
-    pub const WORDS: usize = 4096;
-
-    /// Also returns the address and packed key that peers give to [`Self::attach`].
-    pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
-        let mut memory = Box::<Roomy<sys::uct_allocated_memory>>::default();
-        // SAFETY: the interface is open, and the output has room.
-        explained(|| unsafe {
-            sys::uct_iface_mem_alloc(
-                iface.raw,
-                Self::WORDS * 8,
-                sys::UCT_MD_MEM_ACCESS_ALL,
-                c"btl/uct".as_ptr(),
-                memory.as_mut_ptr(),
-            )
-        })?;
-        let sys::uct_allocated_memory { address, method, memh, .. } = memory.value;
-        let page = Self {
-            words: address.cast(),
-            backing: Backing::Ours { memory, _domain: iface.domain.clone() },
-        };
-        if method != sys::UCT_ALLOC_METHOD_MD {
-            return Err(Error("no shared memory is left".into()));
-        }
-        // SAFETY: the allocation has that many words, and no peer knows of it yet.
-        unsafe { address.cast::<u64>().write_bytes(0, Self::WORDS) };
-        Ok((page, (address.addr() as u64, pack_key(&iface.domain, memh)?)))
-    }
-
-    pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
-        let (mut mapping, mut local) = (RemoteKey::unpack(domain, packed_key)?, ptr::null_mut());
-        // SAFETY: the key was just unpacked, which maps the peer's allocation.
-        check(unsafe {
-            sys::uct_rkey_ptr(domain.component, &mut mapping.bundle, address, &mut local)
-        })?;
-        Ok(Self { words: local.cast(), backing: Backing::Theirs { _mapping: mapping } })
-    }
-
-    pub fn words(&self) -> &[AtomicU64; Self::WORDS] {
-        // SAFETY: the backing keeps the words mapped, and every process uses them as atomics.
-        unsafe { &*self.words }
-    }
-}
-
-impl Drop for SharedPage {
-    fn drop(&mut self) {
-        if let Backing::Ours { memory, .. } = &mut self.backing {
-            // SAFETY: this is what the allocation returned, and its domain is still open.
-            unsafe { sys::uct_mem_free(memory.as_mut_ptr()) };
-        }
     }
 }
 

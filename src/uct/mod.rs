@@ -8,6 +8,9 @@ mod endpoint;
 mod express;
 mod iface;
 mod memory;
+mod ring;
+mod shared;
+mod shared_ring;
 mod span;
 mod status;
 mod version;
@@ -18,9 +21,9 @@ pub use domain::{Domain, DomainName, Resource};
 pub use endpoint::{Endpoint, Posted, Remote};
 pub use express::Express;
 pub use iface::{Iface, Receiver, Setting};
-pub use memory::{
-    Pinned, RemoteKey, SharedPage, forward_unmap, take_over_unmap_events, watch_unmaps,
-};
+pub use memory::{Pinned, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
+pub use shared::SharedWords;
+pub use shared_ring::{RingReader, RingWriter};
 pub use span::Span;
 pub use status::{Error, quietly};
 pub use version::Version;

@@ -78,7 +78,7 @@ impl Worker {
 
     /// Runs one of UCT's progress functions, unless one is running: recursion would deliver twice.
     #[inline(always)]
-    pub(super) fn poll(&self, progress: impl FnOnce() -> u32) -> u32 {
+    pub fn poll(&self, progress: impl FnOnce() -> u32) -> u32 {
         if self.polling.replace(true) {
             return 0;
         }

@@ -1,6 +1,6 @@
-//! Frames that hold several messages, or part of one.
+//! Frames that hold several messages or part of one, and the notices that move them to a ring.
 
-use super::cursor::Reader;
+use super::cursor::{Reader, Writer};
 use super::{Malformed, Sender};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -63,5 +63,28 @@ impl Piece {
             return Err(Malformed::Field("length"));
         }
         Ok((piece, input.0))
+    }
+}
+
+/// With an address and a packed key it offers a ring. Without, it says that all later frames take it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RingNotice {
+    pub sender: Sender,
+    pub offer: Option<(u64, Vec<u8>)>,
+}
+
+impl RingNotice {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::versioned();
+        out.field(self.sender)
+            .optional(self.offer.as_ref(), |(address, key), out| _ = out.field(*address).blob(key));
+        out.0
+    }
+
+    pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
+        let mut input = Reader::versioned(frame)?;
+        let sender = input.field::<Sender>()?.checked()?;
+        let offer = input.optional(|input| Ok((input.field()?, input.blob()?)))?;
+        input.finish(Self { sender, offer })
     }
 }

@@ -18,7 +18,7 @@ pub use card::{
     Address, Card, Class, LaneCard, MAX_LANES, NativeAtomics, Pair, Process, Roles, Subnet,
 };
 pub use handle::{Handle, KEY_BYTES, MAX_RAILS};
-pub use message::{Batch, Piece};
+pub use message::{Batch, Piece, RingNotice};
 pub use name::{MAX_CONTEXTS, Name, PortId, Sender};
 pub use onesided::{
     Atomic, AtomicOp, Greeting, Invitation, Refusal, Replies, Request, Requests, Target, Width,
@@ -53,6 +53,7 @@ pub mod id {
     pub const REPLIES: u8 = 21;
     pub const REFUSAL: u8 = 22;
     pub const INVITATION: u8 = 23;
+    pub const RING: u8 = 24;
 
     /// The id under which a message of this tag travels bare, if it has one.
     #[inline]

@@ -132,6 +132,7 @@ impl Job {
                 contexts: 0,
                 bind_threads: true,
                 async_progress: false,
+                rings: 16,
                 connection_retry: Duration::from_millis(2),
                 peer_timeout: LIFETIME,
                 local_ranks: size,

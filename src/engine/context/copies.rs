@@ -7,7 +7,7 @@ use crate::engine::counters::Counter;
 use crate::engine::page::Page;
 use crate::engine::port::Link;
 use crate::engine::{Host, Peer, tuning};
-use crate::uct::{SharedPage, Span};
+use crate::uct::{SharedWords, Span};
 use crate::wire::{Invitation, Malformed, PortId, Target, id};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -187,7 +187,7 @@ impl<H: Host> Context<H> {
         let page = self
             .card_of(peer)
             .board
-            .and_then(|(address, key)| SharedPage::attach(domain, address, &key).ok().map(Page));
+            .and_then(|(address, key)| SharedWords::attach(domain, address, &key).ok().map(Page));
         let neighbour = Rc::new(Neighbour {
             peer: self.shared.peers.get(peer.name).expect("peers stay"),
             link,

@@ -10,6 +10,7 @@ mod ledger;
 mod onesided;
 mod outbox;
 mod rails;
+mod rings;
 mod session;
 mod sessions;
 
@@ -67,6 +68,7 @@ pub struct Context<H: Host> {
     todo: Cell<Todo>,
     outbox: RefCell<outbox::Outbox<H>>,
     inbox: RefCell<inbox::Inbox>,
+    rings: rings::Rings,
     sessions: RefCell<sessions::Sessions<H>>,
     rails: RefCell<rails::Rails<H>>,
     copies: RefCell<copies::Copies<H>>,
@@ -86,6 +88,7 @@ impl<H: Host> Context<H> {
             todo: Cell::default(),
             outbox: RefCell::default(),
             inbox: RefCell::default(),
+            rings: Default::default(),
             sessions: RefCell::default(),
             rails: RefCell::default(),
             copies: RefCell::default(),
@@ -105,14 +108,20 @@ impl<H: Host> Context<H> {
             return 0;
         }
         let before = if self.has_work() { self.work() } else { 0 };
-        let count = self.port.poll(depth);
+        let count = self.poll_rings() + self.port.poll(depth);
         before + count + if count > 0 && self.has_work() { self.work() } else { 0 }
     }
 
     /// The same as a hot [`Self::progress`], for the usual case: nothing to do, and one lane to poll.
     #[inline(always)]
     pub(super) fn progress_express(&self) -> Option<u32> {
-        let count = self.port.poll_express(self.todo.get().is_empty())?;
+        if !self.todo.get().is_empty() || !self.port.has_one_hot_lane() {
+            return None;
+        }
+        let count = match self.poll_rings() {
+            0 => self.port.poll_best_lane(),
+            count => count,
+        };
         Some(if count > 0 && self.has_work() { count + self.work() } else { count })
     }
 
@@ -298,14 +307,26 @@ impl<H: Host> Context<H> {
 impl<H: Host> Receiver for Context<H> {
     #[inline(always)]
     fn receive(&self, id: u8, frame: &[u8]) {
+        if id < id::PLAIN_END {
+            self.deliver(id::FIRST_TAG + id, frame, None)
+        } else {
+            self.receive_own(id, frame)
+        }
+    }
+}
+
+impl<H: Host> Context<H> {
+    /// A frame with a header of ours.
+    #[inline(never)]
+    fn receive_own(&self, id: u8, frame: &[u8]) {
         let outcome = match id {
-            ..id::PLAIN_END => return self.deliver(id::FIRST_TAG + id, frame, None),
             id::CALL => return self.port.receive_call(frame),
             id::BATCH => self.receive_batch(frame),
             id::PIECE => self.receive_piece(frame),
             id::REPLIES => self.receive_replies(frame),
             id::REFUSAL => self.receive_refusal(frame),
             id::INVITATION => self.receive_invitation(frame),
+            id::RING => self.receive_ring_notice(frame),
             _ => Err(Malformed::Field("kind")),
         };
         if let Err(why) = outcome {

@@ -52,10 +52,8 @@ impl Link {
     }
 
     #[inline]
-    pub fn with_endpoint(&self, work: impl FnOnce(&Endpoint)) {
-        if let Some(endpoint) = &*self.endpoint.borrow() {
-            work(endpoint);
-        }
+    pub fn with_endpoint<R>(&self, work: impl FnOnce(&Endpoint) -> R) -> Option<R> {
+        self.endpoint.borrow().as_ref().map(work)
     }
 
     pub fn was_open(&self) -> bool {

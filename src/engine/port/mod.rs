@@ -104,10 +104,21 @@ impl Port {
         if depth == Depth::Hot { count } else { count + self.poll_deeper(depth) }
     }
 
-    /// Polls the best lane, if `allowed` and it is the only hot one.
+    /// Whether the best lane is the only one that a hot poll would look at.
     #[inline(always)]
-    pub fn poll_express(&self, allowed: bool) -> Option<u32> {
-        (allowed && self.heat.hot.get() == self.best.0).then(|| self.best.1.progress())
+    pub fn has_one_hot_lane(&self) -> bool {
+        self.heat.hot.get() == self.best.0
+    }
+
+    #[inline(always)]
+    pub fn poll_best_lane(&self) -> u32 {
+        self.best.1.progress()
+    }
+
+    /// Runs a poll of something else as if it were one of UCT's, so that neither nests in the other.
+    #[inline(always)]
+    pub fn exclusively(&self, poll: impl FnOnce() -> u32) -> u32 {
+        self.worker.poll(poll)
     }
 
     #[inline(always)]

@@ -1,0 +1,132 @@
+//! The protocol of a ring: frames from one writer to one reader, through shared memory.
+//!
+//! A frame is a header word and its bytes, in whole units. The reader polls the place of the next
+//! header, which the writer zeroes before it publishes the one before. No store is locked, and a small
+//! frame costs the reader one cache line.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+
+pub const HEADER: usize = 8;
+const UNIT: usize = 32;
+/// A header is this bit, the id, and in the upper half the length.
+const FRAME: u64 = 1 << 8;
+/// The header that sends the reader back to the start.
+const WRAP: u64 = 1 << 9;
+
+/// The words of a ring, which start as zeros.
+pub trait Words {
+    /// The bytes for frames: a power of two. The reader's position is the word that follows them.
+    const SIZE: usize;
+    /// The longest frame. Two of them fit beside the quarter that the reader has not yet given back.
+    const LONGEST: usize = Self::SIZE / 4 - HEADER;
+
+    /// `offset` is a multiple of 8, and at most [`Self::SIZE`].
+    fn load(&self, offset: usize, order: Ordering) -> u64;
+    fn store(&self, offset: usize, value: u64, order: Ordering);
+}
+
+#[inline(always)]
+const fn room(len: usize) -> usize {
+    (HEADER + len + UNIT - 1) & !(UNIT - 1)
+}
+
+/// Positions count bytes from the start of time.
+#[derive(Default)]
+pub struct Writer {
+    position: Cell<usize>,
+    /// Frames that end before this need no second look: they neither wrap nor meet the reader.
+    clear: Cell<usize>,
+}
+
+impl Writer {
+    /// The offset for a frame's bytes, or `None` until the reader has made room.
+    #[inline(always)]
+    pub fn reserve<W: Words>(&self, words: &W, len: usize) -> Option<usize> {
+        let fits =
+            self.position.get() + room(len) < self.clear.get() || self.make_room(words, room(len));
+        fits.then(|| self.position.get() % W::SIZE + HEADER)
+    }
+
+    #[inline(never)]
+    fn make_room<W: Words>(&self, words: &W, room: usize) -> bool {
+        let (position, free_until) =
+            (self.position.get(), (words.load(W::SIZE, Acquire) as usize).wrapping_add(W::SIZE));
+        let lap_end = (position / W::SIZE + 1) * W::SIZE;
+        let start = if position + room < lap_end { position } else { lap_end };
+        if start + room >= free_until {
+            return false;
+        }
+        if start != position {
+            words.store(0, 0, Relaxed);
+            words.store(position % W::SIZE, WRAP, Release);
+            self.position.set(start);
+        }
+        self.clear.set(free_until.min((start / W::SIZE + 1) * W::SIZE));
+        true
+    }
+
+    /// Publishes the frame just reserved and filled. Returns the offset of the next one, and how many
+    /// bytes from there are known to be free.
+    #[inline(always)]
+    pub fn commit<W: Words>(&self, words: &W, id: u8, len: usize) -> (usize, usize) {
+        let offset = self.position.get() % W::SIZE;
+        self.position.set(self.position.get() + room(len));
+        words.store(offset + room(len), 0, Relaxed);
+        words.store(offset, (len as u64) << 32 | FRAME | u64::from(id), Release);
+        (offset + room(len), self.clear.get() - self.position.get())
+    }
+}
+
+#[derive(Default)]
+pub struct Reader {
+    position: Cell<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Nothing,
+    Frame {
+        id: u8,
+        offset: usize,
+        len: usize,
+    },
+    /// The header is none that a writer makes.
+    Damaged,
+}
+
+impl Reader {
+    /// A frame's bytes stay as they are until [`Self::release`].
+    #[inline(always)]
+    pub fn peek<W: Words>(&self, words: &W) -> Next {
+        loop {
+            let offset = self.position.get() % W::SIZE;
+            let header = words.load(offset, Acquire);
+            let len = (header >> 32) as usize;
+            match header {
+                0 => return Next::Nothing,
+                _ if header & FRAME != 0 && offset + room(len) < W::SIZE => {
+                    return Next::Frame { id: header as u8, offset: offset + HEADER, len };
+                }
+                WRAP if offset != 0 => _ = self.advance(words, W::SIZE - offset),
+                _ => return Next::Damaged,
+            }
+        }
+    }
+
+    /// Returns the offset of the next header.
+    #[inline(always)]
+    pub fn release<W: Words>(&self, words: &W, len: usize) -> usize {
+        self.advance(words, room(len))
+    }
+
+    /// The writer hears of it once a quarter, so that the two seldom touch the same word.
+    #[inline(always)]
+    fn advance<W: Words>(&self, words: &W, by: usize) -> usize {
+        let before = self.position.replace(self.position.get() + by);
+        if (before ^ (before + by)) >= W::SIZE / 4 {
+            words.store(W::SIZE, (before + by) as u64, Release);
+        }
+        (before + by) % W::SIZE
+    }
+}

@@ -1,0 +1,156 @@
+//! The two ends of a ring in a shared-memory domain's memory.
+//!
+//! UCT's own queue has many writers, so each send takes a locked instruction and, beyond 100 bytes, a
+//! second buffer. A pair of processes that talk often does better with a ring of its own.
+
+use super::ring::{Next, Reader, Words, Writer};
+use super::{Domain, Error, Iface, SharedWords, Span};
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{self, Acquire, Release};
+
+const SIZE: usize = 128 << 10;
+const LINE: usize = 64;
+/// After the reader's position, and on lines of their own: its answer, and the writer's farewell.
+const ANSWER: usize = SIZE + 2 * LINE;
+const CLOSED: usize = ANSWER + 8;
+const ACCEPTED: u64 = 1;
+const DECLINED: u64 = 2;
+/// The most frames that one poll delivers.
+const BURST: u32 = 64;
+
+type Memory = SharedWords<{ (SIZE + 4 * LINE) / 8 }>;
+
+impl Words for Memory {
+    const SIZE: usize = SIZE;
+
+    #[inline(always)]
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.words()[offset / 8].load(order)
+    }
+
+    #[inline(always)]
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.words()[offset / 8].store(value, order);
+    }
+}
+
+impl Memory {
+    #[inline(always)]
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.words().as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
+    }
+}
+
+pub struct RingWriter {
+    writer: Writer,
+    memory: Memory,
+}
+
+impl RingWriter {
+    pub const LONGEST: usize = Memory::LONGEST;
+
+    /// Also returns the address and packed key that the peer gives to [`RingReader::attach`].
+    pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
+        Memory::allocate(iface)
+            .map(|(memory, key)| (Self { writer: Writer::default(), memory }, key))
+    }
+
+    /// Whether the peer will read the ring, once it has said.
+    pub fn answer(&self) -> Option<bool> {
+        Some(self.memory.load(ANSWER, Acquire))
+            .filter(|&answer| answer != 0)
+            .map(|answer| answer == ACCEPTED)
+    }
+
+    /// Sends a frame of `len` bytes that `fill` writes, if there is room.
+    #[inline(always)]
+    pub fn send(&self, id: u8, len: usize, fill: impl FnOnce(Span)) -> bool {
+        assert!(len <= Self::LONGEST);
+        let Some(offset) = self.writer.reserve(&self.memory, len) else { return false };
+        // SAFETY: the reserved bytes lie in the ring, and the reader keeps off them until the commit.
+        fill(unsafe { Span::new(self.memory.at(offset), len) });
+        let (next, free) = self.writer.commit(&self.memory, id, len);
+        // Take the lines for a like frame from the reader now, while it is busy with this one.
+        for ahead in (LINE..free.min(len + 3 * LINE)).step_by(LINE) {
+            prefetch_for_writing(self.memory.at(next + ahead));
+        }
+        true
+    }
+}
+
+impl Drop for RingWriter {
+    fn drop(&mut self) {
+        self.memory.store(CLOSED, 1, Release);
+    }
+}
+
+pub struct RingReader {
+    reader: Reader,
+    /// Whether the last poll found a frame.
+    streaming: Cell<bool>,
+    memory: Memory,
+}
+
+impl RingReader {
+    pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
+        let memory = Memory::attach(domain, address, packed_key)?;
+        Ok(Self { reader: Reader::default(), streaming: Cell::new(false), memory })
+    }
+
+    pub fn answer(&self, accepted: bool) {
+        self.memory.store(ANSWER, if accepted { ACCEPTED } else { DECLINED }, Release);
+    }
+
+    /// Whether nothing more will come.
+    pub fn has_ended(&self) -> bool {
+        self.memory.load(CLOSED, Acquire) != 0 && self.reader.peek(&self.memory) == Next::Nothing
+    }
+
+    /// Returns how many frames it delivered, or `None` if the ring is damaged. `receive` must not poll.
+    ///
+    /// Looking for a second frame waits for a line that the writer holds. So a frame that ends a
+    /// silence, and is likely awaited, is delivered alone.
+    #[inline(always)]
+    pub fn poll(&self, mut receive: impl FnMut(u8, &[u8])) -> Option<u32> {
+        let (most, mut count) = (if self.streaming.get() { BURST } else { 1 }, 0);
+        while count < most {
+            let (id, offset, len) = match self.reader.peek(&self.memory) {
+                Next::Frame { id, offset, len } => (id, offset, len),
+                Next::Nothing => break,
+                Next::Damaged => return None,
+            };
+            // The host matches a message before it copies it, so fetch the rest meanwhile.
+            for ahead in (LINE..(len + 2 * LINE).min(2 << 10)).step_by(LINE) {
+                prefetch(self.memory.at(offset + ahead));
+            }
+            // SAFETY: `peek` checked that the bytes lie in the ring, and the writer keeps off them
+            // until the release.
+            receive(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
+            self.reader.release(&self.memory, len);
+            count += 1;
+        }
+        self.streaming.set(count > 0);
+        Some(count)
+    }
+}
+
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and faults on no address.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    _ = address;
+}
+
+#[inline(always)]
+fn prefetch_for_writing(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    _ = address;
+}
