@@ -37,6 +37,8 @@ typedef struct opal_proc_t opal_proc_t;
 
 #define BTL_UCT_DES_SEND_ALWAYS_CALLBACK 4
 
+#define BTL_UCT_DES_FLAGS_SIGNAL 64
+
 #define BTL_UCT_FLAGS_ATOMIC_OPS 32768
 
 #define BTL_UCT_FLAGS_ATOMIC_FOPS 65536

@@ -81,7 +81,8 @@ bool btl_uct_shim_is_verbose(void)
 
 bool btl_uct_shim_is_running(void)
 {
-    return host.mpi_state && *host.mpi_state == MPI_RUNNING;
+    const bool *skips_fence = host_parameter("async", "mpi", "finalize");
+    return host.mpi_state && *host.mpi_state == MPI_RUNNING && !(skips_fence && *skips_fence);
 }
 
 bool btl_uct_shim_yields(void)

@@ -20,6 +20,7 @@ const ERROR_FLAGS_FATAL: i32 = 1;
 
 pub static MODULE: AtomicPtr<mca_btl_base_module_t> = AtomicPtr::new(ptr::null_mut());
 pub static ERROR_CALLBACK: Mutex<ErrorCallback> = Mutex::new(None);
+/// Set once the layers above us are gone, so that nothing may call up into them.
 pub static CLOSING: AtomicBool = AtomicBool::new(false);
 
 pub struct Ompi;
@@ -31,6 +32,9 @@ impl Host for Ompi {
 
     #[inline(always)]
     fn deliver(&self, tag: u8, message: &[u8], from: Option<Name>) {
+        if CLOSING.load(Relaxed) {
+            return;
+        }
         let endpoint = from.map_or(ptr::null_mut(), endpoint_named);
         // SAFETY: the message outlives the call, which is all that handlers ask.
         if !unsafe { shim::btl_uct_shim_deliver(tag, message.as_ptr(), message.len(), endpoint) } {
@@ -44,12 +48,19 @@ impl Host for Ompi {
     #[inline]
     fn sent(&self, pool: &Pool, parcel: *mut Parcel, lost: bool) {
         // SAFETY: the engine hands back, once, what `send` gave it.
-        unsafe { pool.complete(parcel, if lost { BTL_UCT_ERR_UNREACH } else { BTL_UCT_SUCCESS }) }
+        unsafe {
+            if CLOSING.load(Relaxed) {
+                (*parcel).fields.callback = None;
+            }
+            pool.complete(parcel, if lost { BTL_UCT_ERR_UNREACH } else { BTL_UCT_SUCCESS });
+        }
     }
 
     #[inline]
     fn done(&self, operation: Completion) {
-        operation.call();
+        if !CLOSING.load(Relaxed) {
+            operation.call();
+        }
     }
 
     fn card_of(&self, peer: Name) -> Option<Vec<u8>> {

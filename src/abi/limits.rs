@@ -82,6 +82,8 @@ pub fn fill(limits: &mut ModuleLimits, derived: Limits, spans_nodes: bool) {
     or(&mut limits.eager_limit, derived.eager_limit);
     or(&mut limits.rndv_eager_limit, limits.eager_limit);
     or(&mut limits.max_send_size, derived.max_send_size);
+    or(&mut limits.get_limit, usize::MAX);
+    or(&mut limits.put_limit, usize::MAX);
     or(&mut limits.latency, derived.latency);
     or(&mut limits.bandwidth, derived.bandwidth);
     // osc/rdma takes it on trust that a BTL of our name with atomics reaches every rank.

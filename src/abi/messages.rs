@@ -12,10 +12,17 @@ use std::ptr;
 
 /// Shorter payloads are copied into their descriptor rather than sent from where they lie.
 const IN_PLACE_FROM: usize = 256;
+/// ob1's ACK and FIN fit in this.
+const LONGEST_CONTROL: usize = 48;
 
-fn take(context: &Context<Ompi>, peer: &Peer, len: usize, flags: u32) -> Option<*mut Parcel> {
-    context
-        .has_room(peer)
+fn take(
+    context: &Context<Ompi>,
+    peer: &Peer,
+    len: usize,
+    flags: u32,
+    is_control: bool,
+) -> Option<*mut Parcel> {
+    (is_control || context.has_room(peer))
         .then(|| context.local.take(len, flags))
         .filter(|parcel| !parcel.is_null())
 }
@@ -29,10 +36,12 @@ pub unsafe extern "C" fn mca_btl_uct_alloc(
     size: usize,
     flags: u32,
 ) -> *mut mca_btl_base_descriptor_t {
+    // ob1 retries an acknowledgement only on a completion, and there might be no other.
+    let is_control = flags & BTL_UCT_DES_FLAGS_SIGNAL != 0 && size <= LONGEST_CONTROL;
     // SAFETY: the host passes one of our endpoints.
     let peer = unsafe { peer_of(endpoint) };
     engine()
-        .with_context(|context| take(context, peer, size, flags))
+        .with_context(|context| take(context, peer, size, flags, is_control))
         .map_or(ptr::null_mut(), Parcel::descriptor)
 }
 
@@ -67,7 +76,8 @@ pub unsafe extern "C" fn mca_btl_uct_prepare_src(
     };
     let parcel = engine().with_context(|context| {
         *size = context.trim(peer, reserve, *size, limits::eager_limit());
-        take(context, peer, reserve + if in_place.is_null() { *size } else { 0 }, flags)
+        let len = reserve + if in_place.is_null() { *size } else { 0 };
+        take(context, peer, len, flags, false)
     });
     let Some(parcel) = parcel else { return ptr::null_mut() };
     // SAFETY: the parcel is ours until we return it, and has room for what is packed into it.

@@ -66,7 +66,7 @@ unsafe extern "C" {
     /// Shows `text` through the help system, once a job for each topic.
     pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char);
     pub safe fn btl_uct_shim_is_verbose() -> bool;
-    /// Whether MPI_Init has returned and MPI_Finalize has not begun.
+    /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
     pub safe fn btl_uct_shim_is_running() -> bool;
     pub safe fn btl_uct_shim_yields() -> bool;
 

@@ -8,6 +8,7 @@ use super::counters::Counters;
 use super::fabric::Opened;
 use super::guarded::Guarded;
 use super::port::{Depth, Pace, Port};
+use super::service::Trouble;
 use super::{Engine, Fault, Host, Phase, Shared};
 use crate::wire::PortId;
 use std::cell::Cell;
@@ -73,7 +74,7 @@ impl<H: Host> Slot<H> {
         caller.held.set(ptr::from_ref(self).cast());
         let result = work(context);
         caller.held.set(ptr::null());
-        let busy = context.is_busy();
+        let busy = context.is_busy() || context.port.has_hot_socket();
         if self.busy.load(Relaxed) != busy {
             self.busy.store(busy, Release);
         }
@@ -222,9 +223,18 @@ impl<H: Host> Engine<H> {
         if depth == Depth::Tick {
             self.shared.pins.tidy();
         }
-        self.service.poll(depth).unwrap_or_else(|fault| {
-            if self.shared.host.phase() != Phase::Closing {
-                self.shared.host.fail(&fault, true);
+        self.service.poll(depth).unwrap_or_else(|trouble| {
+            let shared = &self.shared;
+            match trouble {
+                Trouble::Fault(fault) if shared.host.phase() != Phase::Closing => {
+                    shared.host.fail(&fault, true)
+                }
+                Trouble::Broken(fault)
+                    if fault.lost_peer().is_some_and(|peer| shared.misses(peer)) =>
+                {
+                    shared.host.fail(&fault, false)
+                }
+                Trouble::Fault(_) | Trouble::Broken(_) => {}
             }
             0
         })

@@ -121,9 +121,7 @@ impl Fabric {
         let address = |(iface, lane): (&Rc<Iface>, &select::Lane)| {
             let (device, own) =
                 iface.addresses().map_err(|cause| cannot_open(lane.offer.label(), cause))?;
-            // tcp's two segment sizes differ, and its zero-copy limit is the one for receiving.
-            let limit = if lane.class == Class::Tcp { iface.caps.am_zcopy.max } else { 0 }
-                .max(iface.caps.am_bcopy);
+            let limit = iface.caps.am_bcopy;
             Ok(Address {
                 device,
                 iface: own,

@@ -154,9 +154,8 @@ impl<H: Host> Engine<H> {
         let Some(card) = self.shared.card_of(name)? else {
             return Ok(Err("it has not loaded this plugin".into()));
         };
-        let route = self.with_context(|context| {
-            Route::new(self.plan(), &self.card, &card, |lanes| context.port.reaches(lanes, &card))
-        });
+        let route =
+            Route::new(self.plan(), &self.card, &card, |lanes| self.service.reaches(lanes, &card));
         Ok(route.map(|route| {
             let peer = self.shared.peers.insert(name, route, is_self);
             self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
@@ -180,6 +179,14 @@ impl<H: Host> Shared<H> {
     fn card_of(&self, name: Name) -> Result<Option<Card>, Fault> {
         let card = self.host.card_of(name).map(|bytes| Card::decode(&bytes));
         card.transpose().map_err(|why| Fault::Malformed { what: "address", from: Some(name), why })
+    }
+
+    /// Whether a peer that has disappeared cannot have finished.
+    fn misses(&self, peer: Name) -> bool {
+        let is_released = self.peers.get(peer).is_some_and(|peer| peer.is_released());
+        peer.job == self.fabric.settings.name.job
+            && !is_released
+            && self.host.phase() == Phase::Running
     }
 
     /// For a failed registration that only costs speed.

@@ -47,7 +47,8 @@ pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Ve
             set("TX_BUFS_GROW", &128),
         ],
         Class::Tcp => vec![
-            set("TX_SEG_SIZE", &"130k"),
+            // UCX refuses to send longer segments than it receives.
+            set("TX_SEG_SIZE", &std::env::var("UCX_TCP_RX_SEG_SIZE").unwrap_or("130k".into())),
             set("RX_SEG_SIZE", &"130k"),
             set("CONN_NB", &"y"),
             // The kernel gives up a silent connection, or one that it cannot make, within the timeout.

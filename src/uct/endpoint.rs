@@ -3,7 +3,7 @@
 use super::iface::padded;
 use super::span::copy;
 use super::status::{check, explained};
-use super::{AtomicCode, Error, Iface, Pinned, RemoteKey, RingWriter, Roomy, Span};
+use super::{AtomicCode, Error, Iface, Pinned, RemoteKey, ReplyLine, RingWriter, Roomy, Span};
 use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -68,11 +68,11 @@ impl Endpoint {
     }
 
     /// A ring that could carry this endpoint's frames, with its address and packed key.
-    pub fn allocate_ring(&self) -> Result<(RingWriter, (u64, Vec<u8>)), Error> {
+    pub fn allocate_ring(&self, next: ReplyLine) -> Result<(RingWriter, (u64, Vec<u8>)), Error> {
         if self.iface.caps.am_bcopy > RingWriter::LONGEST {
             return Err(Error("the lane's frames are too long for a ring".into()));
         }
-        RingWriter::allocate(&self.iface)
+        RingWriter::allocate(&self.iface, next)
     }
 
     pub fn switch_to(&self, ring: RingWriter) {
@@ -124,6 +124,9 @@ impl Endpoint {
 
     #[inline(never)]
     fn send_long(&self, id: u8, head: &[u8], body: &[u8]) -> Posted {
+        if let Some(ring) = self.ring.get() {
+            return Ok(ring.send_long(id, head, body));
+        }
         let len = head.len() + body.len();
         if self.iface.gathers && len <= self.iface.caps.am_short {
             let parts = [head, body].map(|part| iov(part.as_ptr().cast_mut(), part.len(), None));
@@ -227,12 +230,9 @@ impl Endpoint {
     }
 
     /// Gets without a copy.
-    pub fn get(&self, into: Span, memory: Option<&Pinned>, from: Remote, cookie: u64) -> Posted {
-        assert!(
-            self.iface.caps.get_zcopy.admits(into.len())
-                && memory.is_none_or(|memory| memory.holds(into))
-        );
-        let into = iov(into.as_ptr(), into.len(), memory);
+    pub fn get(&self, into: Span, memory: &Pinned, from: Remote, cookie: u64) -> Posted {
+        assert!(self.iface.caps.get_zcopy.admits(into.len()) && memory.holds(into));
+        let into = iov(into.as_ptr(), into.len(), Some(memory));
         // SAFETY: the length is within the limits, and the span outlives the operation.
         self.ticketed(cookie, |done, _| unsafe {
             op!(self, ep_get_zcopy)(self.raw, &into, 1, from.address, from.raw_key(), done)

@@ -36,19 +36,26 @@ impl Express {
         self.ring.store(ptr::null_mut(), Relaxed);
     }
 
+    #[inline(always)]
+    fn ring(&self) -> Option<&RingWriter> {
+        // SAFETY: it is null, or this is open and it is the ring of a live endpoint.
+        unsafe { self.ring.load(Relaxed).as_ref() }
+    }
+
     /// Whether UCT took the frame, or `None` if it does not fit this way. An error counts as a
     /// refusal, and the ordinary way will meet it again.
     #[inline(always)]
     pub fn send(&self, id: u8, head: &[u8], body: &[u8]) -> Option<bool> {
         let len = head.len() + body.len();
         if !(8..=16).contains(&head.len()) || body.len() > PART {
-            return None;
+            return self
+                .ring()
+                .filter(|_| len <= RingWriter::LONGEST)
+                .map(|ring| ring.send_long(id, head, body));
         }
         if len > self.limit.load(Relaxed) {
-            // SAFETY: it is null, or open and the ring of a live endpoint.
-            let ring = unsafe { self.ring.load(Relaxed).as_ref() }?;
             // SAFETY: the frame has room for both parts, and neither is longer than `PART`.
-            return Some(ring.send(id, len, |frame| unsafe {
+            return Some(self.ring()?.send(id, len, |frame| unsafe {
                 copy_small(head, frame.as_ptr());
                 copy_small(body, frame.as_ptr().add(head.len()));
             }));

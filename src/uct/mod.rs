@@ -23,7 +23,7 @@ pub use express::Express;
 pub use iface::{Iface, Receiver, Setting};
 pub use memory::{Pinned, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
 pub use shared::SharedWords;
-pub use shared_ring::{RingReader, RingWriter};
+pub use shared_ring::{ReplyLine, RingReader, RingWriter};
 pub use span::Span;
 pub use status::{Error, quietly};
 pub use version::Version;

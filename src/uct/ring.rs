@@ -43,9 +43,14 @@ impl Writer {
     /// The offset for a frame's bytes, or `None` until the reader has made room.
     #[inline(always)]
     pub fn reserve<W: Words>(&self, words: &W, len: usize) -> Option<usize> {
-        let fits =
-            self.position.get() + room(len) < self.clear.get() || self.make_room(words, room(len));
-        fits.then(|| self.position.get() % W::SIZE + HEADER)
+        if self.position.get() + room(len) >= self.clear.get() && !self.make_room(words, room(len))
+        {
+            return None;
+        }
+        // Stores land in order. Last, this one would let the reader take a half-written line back.
+        let offset = self.position.get() % W::SIZE;
+        words.store(offset + room(len), 0, Relaxed);
+        Some(offset + HEADER)
     }
 
     #[inline(never)]
@@ -72,7 +77,6 @@ impl Writer {
     pub fn commit<W: Words>(&self, words: &W, id: u8, len: usize) -> (usize, usize) {
         let offset = self.position.get() % W::SIZE;
         self.position.set(self.position.get() + room(len));
-        words.store(offset + room(len), 0, Relaxed);
         words.store(offset, (len as u64) << 32 | FRAME | u64::from(id), Release);
         (offset + room(len), self.clear.get() - self.position.get())
     }
@@ -108,25 +112,23 @@ impl Reader {
                 _ if header & FRAME != 0 && offset + room(len) < W::SIZE => {
                     return Next::Frame { id: header as u8, offset: offset + HEADER, len };
                 }
-                WRAP if offset != 0 => _ = self.advance(words, W::SIZE - offset),
+                WRAP if offset != 0 => self.advance(words, W::SIZE - offset),
                 _ => return Next::Damaged,
             }
         }
     }
 
-    /// Returns the offset of the next header.
     #[inline(always)]
-    pub fn release<W: Words>(&self, words: &W, len: usize) -> usize {
-        self.advance(words, room(len))
+    pub fn release<W: Words>(&self, words: &W, len: usize) {
+        self.advance(words, room(len));
     }
 
     /// The writer hears of it once a quarter, so that the two seldom touch the same word.
     #[inline(always)]
-    fn advance<W: Words>(&self, words: &W, by: usize) -> usize {
+    fn advance<W: Words>(&self, words: &W, by: usize) {
         let before = self.position.replace(self.position.get() + by);
         if (before ^ (before + by)) >= W::SIZE / 4 {
             words.store(W::SIZE, (before + by) as u64, Release);
         }
-        (before + by) % W::SIZE
     }
 }

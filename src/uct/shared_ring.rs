@@ -6,6 +6,7 @@
 use super::ring::{Next, Reader, Words, Writer};
 use super::{Domain, Error, Iface, SharedWords, Span};
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 
@@ -42,8 +43,24 @@ impl Memory {
     }
 }
 
+/// The line on which the next frame to a peer will start.
+///
+/// The peer polls that line, so writing it waits for a round trip between the cores. A lone frame from
+/// the peer is often answered, and asking for the line then hides the trip behind the host's work.
+#[derive(Clone)]
+pub struct ReplyLine(Rc<Cell<*const u8>>);
+
+impl Default for ReplyLine {
+    fn default() -> Self {
+        let line = Rc::new(Cell::new(std::ptr::null()));
+        line.set(Rc::as_ptr(&line).cast());
+        Self(line)
+    }
+}
+
 pub struct RingWriter {
     writer: Writer,
+    next: ReplyLine,
     memory: Memory,
 }
 
@@ -51,9 +68,9 @@ impl RingWriter {
     pub const LONGEST: usize = Memory::LONGEST;
 
     /// Also returns the address and packed key that the peer gives to [`RingReader::attach`].
-    pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
+    pub fn allocate(iface: &Iface, next: ReplyLine) -> Result<(Self, (u64, Vec<u8>)), Error> {
         Memory::allocate(iface)
-            .map(|(memory, key)| (Self { writer: Writer::default(), memory }, key))
+            .map(|(memory, key)| (Self { writer: Writer::default(), next, memory }, key))
     }
 
     /// Whether the peer will read the ring, once it has said.
@@ -71,11 +88,27 @@ impl RingWriter {
         // SAFETY: the reserved bytes lie in the ring, and the reader keeps off them until the commit.
         fill(unsafe { Span::new(self.memory.at(offset), len) });
         let (next, free) = self.writer.commit(&self.memory, id, len);
+        self.next.0.set(self.memory.at(next));
         // Take the lines for a like frame from the reader now, while it is busy with this one.
-        for ahead in (LINE..free.min(len + 3 * LINE)).step_by(LINE) {
-            prefetch_for_writing(self.memory.at(next + ahead));
+        let lines = (len + 4 * LINE).min(free) / LINE;
+        if len <= 2 * LINE {
+            prefetch_for_writing(self.memory.at(next + lines * LINE));
+        } else {
+            (1..lines).for_each(|line| prefetch_for_writing(self.memory.at(next + line * LINE)));
         }
         true
+    }
+
+    /// Fills the frame's first line last, so that it is taken from the polling reader only once.
+    #[inline(never)]
+    pub fn send_long(&self, id: u8, head: &[u8], body: &[u8]) -> bool {
+        self.send(id, head.len() + body.len(), |mut frame| {
+            let (near, far) = body.split_at(body.len().min(LINE));
+            let (first, second) = (frame.take(head.len()), frame.take(near.len()));
+            frame.write(far);
+            second.write(near);
+            first.write(head);
+        })
     }
 }
 
@@ -89,13 +122,19 @@ pub struct RingReader {
     reader: Reader,
     /// Whether the last poll found a frame.
     streaming: Cell<bool>,
+    reply: ReplyLine,
     memory: Memory,
 }
 
 impl RingReader {
-    pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
+    pub fn attach(
+        domain: &Arc<Domain>,
+        address: u64,
+        packed_key: &[u8],
+        reply: ReplyLine,
+    ) -> Result<Self, Error> {
         let memory = Memory::attach(domain, address, packed_key)?;
-        Ok(Self { reader: Reader::default(), streaming: Cell::new(false), memory })
+        Ok(Self { reader: Reader::default(), streaming: Cell::new(false), reply, memory })
     }
 
     pub fn answer(&self, accepted: bool) {
@@ -113,26 +152,58 @@ impl RingReader {
     /// silence, and is likely awaited, is delivered alone.
     #[inline(always)]
     pub fn poll(&self, mut receive: impl FnMut(u8, &[u8])) -> Option<u32> {
-        let (most, mut count) = (if self.streaming.get() { BURST } else { 1 }, 0);
-        while count < most {
-            let (id, offset, len) = match self.reader.peek(&self.memory) {
-                Next::Frame { id, offset, len } => (id, offset, len),
-                Next::Nothing => break,
-                Next::Damaged => return None,
-            };
-            // The host matches a message before it copies it, so fetch the rest meanwhile.
-            for ahead in (LINE..(len + 2 * LINE).min(2 << 10)).step_by(LINE) {
-                prefetch(self.memory.at(offset + ahead));
+        if self.streaming.get() {
+            return self.drain(receive);
+        }
+        self.deliver(&mut |id, frame: &[u8]| {
+            receive(id, frame);
+            self.streaming.set(true);
+            let reply = self.reply.0.get();
+            if frame.len() > 2 * LINE {
+                (1..lines_of(frame.len()))
+                    .for_each(|line| prefetch_for_writing(reply.wrapping_add(line * LINE)));
             }
-            // SAFETY: `peek` checked that the bytes lie in the ring, and the writer keeps off them
-            // until the release.
-            receive(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
-            self.reader.release(&self.memory, len);
+            prefetch_for_writing(reply);
+        })
+    }
+
+    #[inline(never)]
+    fn drain(&self, mut receive: impl FnMut(u8, &[u8])) -> Option<u32> {
+        let mut count = 0;
+        let mut look_ahead = |id, frame: &[u8]| {
+            prefetch(frame.as_ptr().wrapping_add(frame.len() + 4 * LINE));
+            receive(id, frame);
+        };
+        while count < BURST && self.deliver(&mut look_ahead)? > 0 {
             count += 1;
         }
         self.streaming.set(count > 0);
         Some(count)
     }
+
+    #[inline(always)]
+    fn deliver(&self, receive: &mut impl FnMut(u8, &[u8])) -> Option<u32> {
+        let (id, offset, len) = match self.reader.peek(&self.memory) {
+            Next::Frame { id, offset, len } => (id, offset, len),
+            Next::Nothing => return Some(0),
+            Next::Damaged => return None,
+        };
+        if len > LINE {
+            // The host matches a message before it copies it, so fetch the rest meanwhile.
+            (1..lines_of(len)).for_each(|line| prefetch(self.memory.at(offset + line * LINE)));
+        }
+        // SAFETY: `peek` checked that the bytes lie in the ring, and the writer keeps off them until
+        // the release.
+        receive(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
+        self.reader.release(&self.memory, len);
+        Some(1)
+    }
+}
+
+/// The lines of a frame that are worth asking for at once; the processor streams the rest.
+#[inline(always)]
+fn lines_of(len: usize) -> usize {
+    (len / LINE).min(32) + 1
 }
 
 #[inline(always)]

@@ -59,7 +59,7 @@ impl Pair {
 pub struct Address {
     pub device: Vec<u8>,
     pub iface: Vec<u8>,
-    /// The longest frame that it can receive.
+    /// The longest frame that it sends, and that it is sent.
     pub frame_limit: u32,
 }
 

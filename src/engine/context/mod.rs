@@ -219,10 +219,10 @@ impl<H: Host> Context<H> {
             return;
         }
         let stranded = self.sessions.borrow().waits_on(link) || self.rails.borrow().waits_on(link);
-        let same_job = link.key.peer.job == self.port.name().job;
-        let peer = self.shared.peers.get(link.key.peer).inspect(|peer| peer.express.close());
-        let wanted = peer.is_some_and(|peer| !peer.is_released());
-        if stranded || (same_job && wanted && self.shared.host.phase() == Phase::Running) {
+        if let Some(peer) = self.shared.peers.get(link.key.peer) {
+            peer.express.close();
+        }
+        if stranded || self.shared.misses(link.key.peer) {
             self.lose(link, stranded);
         }
     }

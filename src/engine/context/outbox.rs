@@ -201,7 +201,7 @@ impl<H: Host> Context<H> {
         self.call_back(Callback::Sent { message, lost: false });
     }
 
-    /// Sends a frame of the engine's own behind the peer's messages, if that takes no waiting.
+    /// Sends a frame of the engine's own on the peer's link for messages, if that takes no waiting.
     pub(super) fn send_aside(&self, peer: &Peer, id: u8, frame: &[u8]) -> bool {
         self.channel(peer).link.post(|endpoint| endpoint.send(id, frame, &[]))
     }

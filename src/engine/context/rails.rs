@@ -327,11 +327,11 @@ impl Step {
         let memory = self.memory.as_deref().filter(|_| direct.admits(rest.len().min(direct.max)));
         let piece = rest.take(if memory.is_some() { direct.max } else { buffered });
         self.address += piece.len() as u64;
-        match (is_put, memory.is_some()) {
-            (true, true) => endpoint.put(piece, memory, remote),
-            (true, false) => endpoint.put_buffered(piece.bytes(), remote),
-            (false, true) => endpoint.get(piece, memory, remote, cookie),
-            (false, false) => endpoint.get_buffered(piece, remote, cookie),
+        match (is_put, memory) {
+            (true, Some(_)) => endpoint.put(piece, memory, remote),
+            (true, None) => endpoint.put_buffered(piece.bytes(), remote),
+            (false, Some(memory)) => endpoint.get(piece, memory, remote, cookie),
+            (false, None) => endpoint.get_buffered(piece, remote, cookie),
         }
     }
 }

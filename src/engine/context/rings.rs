@@ -7,8 +7,8 @@ use super::Context;
 use crate::engine::counters::Counter;
 use crate::engine::port::Link;
 use crate::engine::{Host, tuning};
-use crate::uct::{Receiver, RingReader, RingWriter};
-use crate::wire::{Class, Malformed, RingNotice, Sender, id};
+use crate::uct::{Receiver, ReplyLine, RingReader, RingWriter};
+use crate::wire::{Class, Malformed, Name, RingNotice, Sender, id};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 
@@ -18,6 +18,13 @@ pub struct Rings {
     polled: RefCell<Vec<RingReader>>,
     accepted: RefCell<FxHashMap<Sender, RingReader>>,
     offered: Cell<usize>,
+    reply_lines: RefCell<FxHashMap<Name, ReplyLine>>,
+}
+
+impl Rings {
+    fn reply_line(&self, peer: Name) -> ReplyLine {
+        self.reply_lines.borrow_mut().entry(peer).or_default().clone()
+    }
 }
 
 /// A link's way to a ring.
@@ -46,7 +53,9 @@ impl<H: Host> Context<H> {
             Courtship::Counting(0)
                 if self.rings.offered.get() < self.port.fabric.settings.rings =>
             {
-                match link.with_endpoint(|endpoint| endpoint.allocate_ring()) {
+                match link.with_endpoint(|endpoint| {
+                    endpoint.allocate_ring(self.rings.reply_line(link.key.peer))
+                }) {
                     Some(Ok((ring, key))) if tell(Some(key.clone())) => {
                         self.rings.offered.set(self.rings.offered.get() + 1);
                         Courtship::Offered(ring)
@@ -96,6 +105,7 @@ impl<H: Host> Context<H> {
             &fabric.domains[lane.ok_or(Malformed::Field("ring"))?],
             address,
             &key,
+            self.rings.reply_line(sender.name()),
         ) {
             let has_room = polled.len() + accepted.len() < fabric.settings.rings;
             ring.answer(has_room);

@@ -104,6 +104,12 @@ impl Port {
         if depth == Depth::Hot { count } else { count + self.poll_deeper(depth) }
     }
 
+    /// Whether a lane that is not always polled has been used lately, and so may hold unsent bytes.
+    #[inline]
+    pub fn has_hot_socket(&self) -> bool {
+        self.heat.hot.get() & !self.heat.pinned.get() != 0
+    }
+
     /// Whether the best lane is the only one that a hot poll would look at.
     #[inline(always)]
     pub fn has_one_hot_lane(&self) -> bool {

@@ -13,10 +13,11 @@ pub use regions::{apply, place};
 use super::Fault;
 use super::counters::{Counter, Counters};
 use super::guarded::Guarded;
-use super::port::{Depth, News, Port};
+use super::port::{Depth, Link, News, Port};
 use crate::uct::{Receiver, Span};
 use crate::wire::{
-    Atomic, Greeting, Handle, Malformed, Name, Request, Requests, Roles, Sender, Target, id,
+    Atomic, Card, Greeting, Handle, Malformed, Name, Pair, Request, Requests, Roles, Sender,
+    Target, id,
 };
 use client::Client;
 use regions::Regions;
@@ -32,13 +33,20 @@ pub struct Service {
     pub counters: Arc<Counters>,
 }
 
+/// What only a thread of the program can tell the host.
+pub enum Trouble {
+    Fault(Fault),
+    /// A link to an origin broke, which it also does when the origin has finished and left.
+    Broken(Fault),
+}
+
 struct State {
     clients: RefCell<FxHashMap<Sender, Client>>,
     /// The clients that have a backlog.
     owed: RefCell<Vec<Sender>>,
     regions: RefCell<Regions>,
     /// Kept until a thread of the program polls.
-    fault: Cell<Option<Box<Fault>>>,
+    troubles: RefCell<Vec<Trouble>>,
     /// Since the helper last looked: whether the program polled, and whether anything came.
     attended: Cell<bool>,
     busy: Cell<bool>,
@@ -54,7 +62,7 @@ impl Service {
             clients: RefCell::default(),
             owed: RefCell::default(),
             regions: RefCell::default(),
-            fault: Cell::new(None),
+            troubles: RefCell::default(),
             attended: Cell::new(false),
             busy: Cell::new(false),
             port,
@@ -73,12 +81,12 @@ impl Service {
     }
 
     /// Serves what has come, unless another thread is doing so.
-    pub fn poll(&self, depth: Depth) -> Result<u32, Box<Fault>> {
+    pub fn poll(&self, depth: Depth) -> Result<u32, Trouble> {
         let served = self.state.try_with(|state| {
             state.attended.set(true);
             let count = state.serve(depth);
             self.publish_need(state);
-            state.fault.take().map_or(Ok(count), Err)
+            state.troubles.borrow_mut().pop().map_or(Ok(count), Err)
         });
         served.unwrap_or(Ok(0))
     }
@@ -118,6 +126,11 @@ impl Service {
         })
     }
 
+    /// Asked here because the host may hold locks that a context's callbacks wait for.
+    pub fn reaches(&self, lanes: Pair, card: &Card) -> bool {
+        self.state.with(|state| state.port.reaches(lanes, card))
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.state.with(|state| state.owed.borrow().is_empty() && state.port.is_flushed())
     }
@@ -150,15 +163,17 @@ impl State {
         while let Some(news) = self.port.next_news() {
             match news {
                 News::Fault(fault) => self.raise(fault),
-                // An origin notices a broken link itself, but waits for one that we cannot open.
-                News::Failed(link) if !link.was_open() => self.raise(self.port.lost(&link)),
-                News::Failed(_) | News::Finished { .. } => {}
+                News::Failed(link) => self.lose(&link),
+                News::Finished { .. } => {}
             }
         }
         let mut clients = self.clients.borrow_mut();
         self.owed.borrow_mut().retain(|sender| {
             let client = clients.get_mut(sender).expect("clients are never removed");
             client.drain();
+            if client.link.failure().is_some() {
+                self.lose(&client.link);
+            }
             client.listed = client.owes();
             client.listed
         });
@@ -166,8 +181,16 @@ impl State {
 
     #[cold]
     fn raise(&self, fault: Fault) {
-        let first = self.fault.take().unwrap_or_else(|| fault.into());
-        self.fault.set(Some(first));
+        self.troubles.borrow_mut().insert(0, Trouble::Fault(fault));
+    }
+
+    /// The origin may have nothing in flight to notice this by, and would wait for its reply.
+    #[cold]
+    fn lose(&self, link: &Link) {
+        if link.should_report(false) {
+            let kind = if link.was_open() { Trouble::Broken } else { Trouble::Fault };
+            self.troubles.borrow_mut().insert(0, kind(self.port.lost(link)));
+        }
     }
 
     #[cold]
@@ -175,7 +198,7 @@ impl State {
         let Greeting { sender, session, lanes, address } = Greeting::decode(frame)?;
         let link = self.port.link_back(sender, lanes, &address, None)?;
         if link.failure().is_some() {
-            self.raise(self.port.lost(&link));
+            self.lose(&link);
         }
         self.clients.borrow_mut().insert(sender, Client::new(link, session));
         Ok(())
