@@ -3,7 +3,7 @@
 use super::host::{self, CLOSING, ERROR_CALLBACK, MODULE, Ompi};
 use super::parameters::{BTL_UCT_PARAMETERS, Description, Parameters};
 use super::types::*;
-use super::{ENGINE, limits, running, shim};
+use super::{ENGINE, limits, relock, running, shim};
 use crate::engine::{self, Counter, Engine, Fault, Host, Settings, Survey};
 use crate::select::{Limits, Lists};
 use crate::uct::{self, Version};
@@ -73,6 +73,7 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     let listed = || list.split(',').map(str::trim).filter(|_| !list.trim_start().starts_with('^'));
     let requested = listed().any(|name| name == component);
     std::panic::set_hook(Box::new(|panic| host::say(format_args!("internal error: {panic}"))));
+    relock::enable_for(&text(job.host_version));
     MODULE.store(module, Relaxed);
     RANK.store(job.name.rank, Relaxed);
     ALONE.store(requested && listed().all(|name| name == component || name == "self"), Relaxed);

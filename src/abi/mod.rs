@@ -13,6 +13,7 @@ mod onesided;
 mod parameters;
 mod parcel;
 mod peers;
+mod relock;
 mod shim;
 mod types;
 

@@ -5,7 +5,7 @@
 
 use super::host::MODULE;
 use super::types::*;
-use super::{engine, peer_of};
+use super::{engine, peer_of, relock};
 use crate::engine::{Operation, Purpose, Refused, Registration, Transfer, apply_atomic};
 use crate::uct::Span;
 use crate::wire::{Atomic, AtomicOp, Handle, Width};
@@ -56,6 +56,13 @@ impl Completion {
         address: u64,
         handle: *mut mca_btl_base_registration_handle_t,
     ) -> c_int {
+        if relock::grants(self.endpoint.addr(), address, &operation) {
+            if let Operation::Atomic(_, into) = operation {
+                into.write(&[0; 8][..into.len()]);
+            }
+            self.call();
+            return BTL_UCT_SUCCESS;
+        }
         // SAFETY: from the caller. The host copies handles to places of any alignment.
         let (peer, handle) = unsafe {
             (

@@ -27,6 +27,9 @@ FLAVOURS = ("created", "allocated", "dynamic")
 
 NO_REPORT: Settings = {"btl_uct_report": None}
 
+ARRAYS_BY_GET_AND_PUT: Settings = {"osc_rdma_network_max_amo": 0}
+"""Before 4.1.5, osc/rdma unpacks what atomics fetch for a derived type from the wrong address."""
+
 LOST_HELP = r"ORTE_ERROR_LOG: .*show_help\.c"
 """What Debian 12's mpirun often prints in place of a message of the host's own."""
 

@@ -3,15 +3,29 @@
 import pytest
 
 from rig import Fabric
-from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, assert_lane, each_flavour, on
+from tests.mpi.harness import (
+    ARRAYS_BY_GET_AND_PUT,
+    MAIN_FABRICS,
+    ONE_HOST,
+    Site,
+    assert_lane,
+    each_flavour,
+    on,
+)
 
 ATOMICS = "atomics served"
 
 
 @on([*MAIN_FABRICS, Fabric.SYSV])
 def test_every_operation_on_every_type(site: Site) -> None:
-    result = site.passes(f"atomics {each_flavour('operations', 'arrays')}", ATOMICS)
+    result = site.passes(f"atomics {each_flavour('operations')}", ATOMICS)
     assert_lane(result, "atomics software")
+
+
+@on(MAIN_FABRICS)
+def test_get_accumulate_on_arrays(site: Site) -> None:
+    mca = ARRAYS_BY_GET_AND_PUT if site.host.series == "4.1" else {}
+    site.passes(f"atomics {each_flavour('arrays')}", "puts gets served", mca=mca)
 
 
 @on(MAIN_FABRICS)

@@ -4,7 +4,7 @@ import pytest
 
 from rig import Fabric, Host
 from rig.guest import Guest
-from tests.mpi.harness import assert_lane, each_flavour
+from tests.mpi.harness import ARRAYS_BY_GET_AND_PUT, assert_lane, each_flavour
 from tests.verbs.harness import NATIVE, Cluster, both_hosts, dropping_ud, netem
 
 CONNECTED = "sends connections connection_requests"
@@ -35,9 +35,15 @@ def test_put_and_get(guest: Guest, host: Host) -> None:
 @pytest.mark.short
 @both_hosts
 def test_atomics(guest: Guest, host: Host) -> None:
-    line = "atomics scale=5 operations swaps arrays locks polling counters"
+    line = "atomics scale=5 operations swaps locks polling counters"
     result = Cluster(guest, host).passes(line, ATOMICS)
     assert_lane(result, "atomics native")
+
+
+@both_hosts
+def test_get_accumulate_on_arrays(guest: Guest, host: Host) -> None:
+    mca = ARRAYS_BY_GET_AND_PUT if host.series == "4.1" else {}
+    Cluster(guest, host).passes("atomics scale=5 arrays", NATIVE, mca=mca)
 
 
 @both_hosts

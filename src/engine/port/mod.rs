@@ -13,7 +13,7 @@ use super::counters::{Counter, Counters};
 use super::fabric::{Fabric, Opened};
 use super::fault::cannot_open;
 use crate::uct::{self, Endpoint, Event, Iface, Receiver, Worker};
-use crate::wire::{Address, Card, Class, Malformed, Name, Pair, PortId, Sender};
+use crate::wire::{Address, Card, Class, Malformed, Pair, PortId, Sender};
 use calls::Calls;
 use pace::Heat;
 use rustc_hash::FxHashMap;
@@ -332,10 +332,6 @@ impl Port {
 
     pub fn caps(&self, lane: u8) -> &uct::Caps {
         &self.ifaces[usize::from(lane)].caps
-    }
-
-    pub fn name(&self) -> Name {
-        self.sender.name()
     }
 
     /// Whether UCT still holds bytes for some peer. Connection requests do not count.
