@@ -48,41 +48,27 @@ pub fn grants(endpoint: usize, address: u64, operation: &Operation) -> bool {
         && follow(endpoint, address, operation)
 }
 
+/// Operations on other words change nothing: callbacks and messages start some in between.
 #[inline(never)]
 fn follow(endpoint: usize, address: u64, operation: &Operation) -> bool {
-    let step = |offset| {
-        SEEN.get()
-            .filter(|&(peer, lock, _)| (peer, lock + offset) == (endpoint, address))
-            .map(|(_, lock, step)| (lock, step))
-    };
-    let (next, granted) = match *operation {
-        Operation::Get(into)
-            if into.len() == 8 && matches!(step(LENGTH_OFFSET), Some((_, Step::Locked))) =>
-        {
-            (Some((address - LENGTH_OFFSET, Step::ReadLength)), false)
-        }
-        // The list itself is read under the lock that we granted.
-        Operation::Get(_) if matches!(SEEN.get(), Some((.., Step::Granted))) => return false,
+    let (lock, call) = match *operation {
         Operation::Atomic(atomic, into) => {
-            match (atomic.op, atomic.operand, !into.is_empty(), step(0)) {
-                (AtomicOp::CompareSwap(0), EXCLUSIVE, ..) => (Some((address, Step::Locked)), false),
-                (AtomicOp::Add, 1, true, Some((lock, Step::ReadLength))) => {
-                    (Some((lock, Step::Tried)), false)
-                }
-                (AtomicOp::Add, u64::MAX, false, Some((lock, Step::Tried))) => {
-                    (Some((lock, Step::BackedOff)), false)
-                }
-                (AtomicOp::Add, 1, true, Some((lock, Step::BackedOff))) => {
-                    (Some((lock, Step::Granted)), true)
-                }
-                (AtomicOp::Add, u64::MAX, false, Some((_, Step::Granted))) => (None, true),
-                // A completion that runs meanwhile may release another lock.
-                (.., false, None) => return false,
-                _ => (None, false),
-            }
+            (address, Some((atomic.op, atomic.operand, !into.is_empty())))
         }
-        Operation::Get(_) | Operation::Put(_) => (None, false),
+        Operation::Get(into) if into.len() == 8 => (address.wrapping_sub(LENGTH_OFFSET), None),
+        Operation::Get(_) | Operation::Put(_) => return false,
     };
-    SEEN.set(next.map(|(lock, step)| (endpoint, lock, step)));
-    granted
+    let step =
+        SEEN.get().filter(|seen| (seen.0, seen.1) == (endpoint, lock)).map(|(.., step)| step);
+    let next = match (step, call) {
+        (_, Some((AtomicOp::CompareSwap(0), EXCLUSIVE, _))) => Some(Step::Locked),
+        (Some(Step::Locked), None) => Some(Step::ReadLength),
+        (Some(Step::ReadLength), Some((AtomicOp::Add, 1, true))) => Some(Step::Tried),
+        (Some(Step::Tried), Some((AtomicOp::Add, u64::MAX, false))) => Some(Step::BackedOff),
+        (Some(Step::BackedOff), Some((AtomicOp::Add, 1, true))) => Some(Step::Granted),
+        (None, _) | (_, None) => return false,
+        (Some(_), Some(_)) => None,
+    };
+    SEEN.set(next.map(|step| (endpoint, lock, step)));
+    matches!((step, next), (_, Some(Step::Granted)) | (Some(Step::Granted), None))
 }

@@ -61,7 +61,7 @@ unsafe extern "C" fn capture(
             let mut line = [0; 512];
             // SAFETY: UCX passes a format with its arguments, and the length is the buffer's.
             unsafe { sys::vsnprintf(line.as_mut_ptr(), line.len() as _, format, arguments) };
-            *first = super::text(&line).replace('\n', " ");
+            *first = super::text(&line).replace('\n', " ").trim_end_matches(['.', ' ']).into();
         }
         Some(())
     });

@@ -65,8 +65,10 @@ def test_full_dev_shm_at_start(site: Site) -> None:
 
 
 @on()
-def test_full_dev_shm_leaves_the_other_lanes(site: Site) -> None:
-    site.passes("hello messages", launcher_env={"SHM_SIZE": "8k"})
+def test_full_dev_shm_with_the_default_domains(site: Site) -> None:
+    """UCX 1.22 hides posix then, and the other lanes serve. UCX 1.13 fails to open it."""
+    result = site.run("hello messages", launcher_env={"SHM_SIZE": "8k"}, timeout=20)
+    assert_passed_or_explained(result, "hello messages", "posix/memory", NO_SPACE)
 
 
 @on([Fabric.POSIX])

@@ -53,4 +53,4 @@ def test_every_rank_reports_at_level_2(site: Site) -> None:
 @on()
 def test_counters_are_performance_variables(site: Site) -> None:
     exist = " ".join(f"exists:{name}" for name in COUNTERS.split())
-    site.passes(f"pvars {exist} messages one_sided")
+    site.passes(f"pvars {exist} messages one_sided leave")

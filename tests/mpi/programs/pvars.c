@@ -79,12 +79,14 @@ CASE(one_sided) {
     close_window(&w);
 }
 
+/* Open MPI closes its BTLs only once the tool interface has let go of them too. */
+CASE(leave) {
+    MPI_T_finalize();
+}
+
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
-        {"exists", exists}, {"messages", messages}, {"one_sided", one_sided}};
+        {"exists", exists}, {"messages", messages}, {"one_sided", one_sided}, {"leave", leave}};
     MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0});
-    int status = run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
-    /* Open MPI closes its BTLs only once the tool interface has let go of them too. */
-    MPI_T_finalize();
-    return status;
+    return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }
