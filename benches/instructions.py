@@ -99,9 +99,15 @@ def count(job: Job, keep: Path | None = None) -> dict[str, Cost]:
 
 def run(options: Options, report: Report) -> object:
     ours = options.ours("node")
+    # Without a ring a message takes UCT's short send, as it does on a NIC.
+    short = replace(ours.tuned({"btl_uct_node_rings": 0}), name="ours, short send")
     costs = {
         c.name: count(Job(CONDA, [], c.fabric, btl=c.btl, mca=c.mca, env=c.env), FOLDER / file)
-        for c, file in ((ours, "callgrind-ours"), (STOCK, "callgrind-stock"))
+        for c, file in (
+            (ours, "callgrind-ours"),
+            (short, "callgrind-short"),
+            (STOCK, "callgrind-stock"),
+        )
     }
     rows = []
     for side in SIDES:

@@ -1,6 +1,6 @@
-//! The interleavings of an owner and a guest on a board.
+//! The interleavings of an owner and a guest on a board, and of the two ends of a ring.
 //!
-//! The board's source is compiled here with `loom` in the place of `std`, so the model needs no
+//! Their source is compiled here with `loom` in the place of `std`, so the model needs no
 //! second build of the library and runs with the other tests.
 
 #![no_std]
@@ -10,12 +10,14 @@ extern crate loom as std;
 
 #[path = "../src/engine/board.rs"]
 mod board;
+#[path = "../src/uct/ring.rs"]
+mod ring;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use board::{Board, MAX_CHUNKS, TURNS};
 use loom::cell::Cell;
-use loom::sync::atomic::AtomicU64;
+use loom::sync::atomic::{AtomicU64, Ordering};
 use loom::thread;
 
 const CHUNKS: usize = 3;
@@ -139,5 +141,59 @@ fn the_fullest_board_in_the_last_turn_keeps_its_fields_apart() {
         assert_eq!(board.outcome(MAX_CHUNKS), None);
         board.finish(true);
         assert_eq!(board.outcome(MAX_CHUNKS), Some(true));
+    });
+}
+
+/// A ring so small that three frames fill it.
+struct Tiny(Vec<AtomicU64>);
+
+impl ring::Words for Tiny {
+    const SIZE: usize = 128;
+
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.0[offset / 8].load(order)
+    }
+
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.0[offset / 8].store(value, order);
+    }
+}
+
+#[test]
+fn a_ring_delivers_each_frame_whole_and_in_order_across_a_wrap() {
+    use ring::Words;
+    const FRAMES: u8 = 5;
+    const LEN: usize = Tiny::LONGEST;
+    model(|| {
+        let words = Rc::new(Tiny((0..=Tiny::SIZE / 8).map(|_| AtomicU64::new(0)).collect()));
+        let theirs = words.clone();
+        let writing = thread::spawn(move || {
+            let (writer, mut sent) = (ring::Writer::default(), 0);
+            while sent < FRAMES {
+                let Some(offset) = writer.reserve(&*theirs, LEN) else {
+                    thread::yield_now();
+                    continue;
+                };
+                theirs.store(offset + LEN - 8, 100 + u64::from(sent), Ordering::Relaxed);
+                writer.commit(&*theirs, sent, LEN);
+                sent += 1;
+            }
+        });
+        let (reader, mut got) = (ring::Reader::default(), 0);
+        while got < FRAMES {
+            match reader.peek(&*words) {
+                ring::Next::Frame { id, offset, len } => {
+                    let last = words.load(offset + len - 8, Ordering::Relaxed);
+                    assert_eq!((id, len, last), (got, LEN, 100 + u64::from(got)));
+                    reader.release(&*words, len);
+                    got += 1;
+                }
+                next => {
+                    assert_eq!(next, ring::Next::Nothing);
+                    thread::yield_now();
+                }
+            }
+        }
+        writing.join().unwrap();
     });
 }

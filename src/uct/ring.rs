@@ -7,7 +7,7 @@
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
-pub const HEADER: usize = 8;
+const HEADER: usize = 8;
 const UNIT: usize = 32;
 /// A header is this bit, the id, and in the upper half the length.
 const FRAME: u64 = 1 << 8;

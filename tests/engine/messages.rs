@@ -133,3 +133,37 @@ fn a_first_message_can_be_answered_from_inside_its_delivery(domains: &str) {
     assert_eq!(job.ranks[1].received(), 3);
     job.assert_no_fault();
 }
+
+/// Sends `count` messages of random lengths from `from` to rank 0, which polls after every few.
+fn chatter(job: &Job, from: usize, count: usize) {
+    let (source, mut rng) = (Memory::random(1 << 16, 9), fastrand::Rng::with_seed(9));
+    let (sender, receiver) = (&job.ranks[from], &job.ranks[0]);
+    let (peer, before) = (sender.peer(0), receiver.received());
+    let mut spans = Vec::new();
+    for _ in 0..count {
+        let bits = rng.u8(3..=15);
+        spans.push(source.span(rng.usize(..64), rng.usize(..=1 << bits)));
+        sender.send(&peer, PLAIN, spans[spans.len() - 1], false);
+        if rng.u8(..20) == 0 {
+            job.run_until(|| receiver.received() == before + spans.len());
+        }
+    }
+    job.run_until(|| receiver.received() == before + count);
+    let got = receiver.log.messages.lock();
+    assert!(got[before..].iter().zip(&spans).all(|(got, span)| got.bytes == span.bytes()));
+    job.assert_no_fault();
+}
+
+#[test]
+fn a_busy_link_moves_to_a_ring_and_keeps_its_order_over_many_laps() {
+    let job = Job::new("posix", 2);
+    chatter(&job, 1, 3000);
+    assert_eq!(job.ranks[1].engine.count(Counter::Rings), 1);
+}
+
+#[test]
+fn a_receiver_with_all_its_rings_taken_leaves_further_senders_on_the_queue() {
+    let job = Job::with("posix", 3, |settings| settings.rings = 1);
+    (1..3).for_each(|from| chatter(&job, from, 300));
+    assert_eq!([1, 2].map(|rank| job.ranks[rank].engine.count(Counter::Rings)), [1, 0]);
+}

@@ -13,6 +13,13 @@ SMALL_SEGMENTS = {
 }
 
 
+@on([Fabric.SHM, Fabric.SYSV])
+@pytest.mark.parametrize("rings", [0, 16])
+def test_rings_are_used_unless_turned_off(site: Site, rings: int) -> None:
+    result = site.passes("messages scale=10 ordering bursts", mca={"btl_uct_node_rings": rings})
+    assert (result.total["rings"] > 0) == (rings > 0), str(result)
+
+
 @on([Fabric.SHM, Fabric.POSIX, Fabric.SYSV, Fabric.POSIX_CMA, Fabric.TCP])
 def test_every_size(site: Site) -> None:
     result = site.passes("messages sizes strided synchronous")

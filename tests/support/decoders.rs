@@ -2,7 +2,7 @@
 
 use btl_uct::wire::{
     Address, Batch, Call, Card, Greeting, Invitation, MAX_CONTEXTS, MAX_LANES, MAX_RAILS, Piece,
-    Refusal, Replies, Requests, Roles,
+    Refusal, Replies, Requests, RingNotice, Roles,
 };
 use zerocopy::IntoBytes;
 
@@ -51,6 +51,9 @@ pub fn check_frame(bytes: &[u8]) {
     }
     if let Ok(refusal) = Refusal::decode(bytes) {
         assert_eq!(refusal.as_bytes(), bytes);
+    }
+    if let Ok(notice) = RingNotice::decode(bytes) {
+        assert_eq!(notice.encode(), bytes);
     }
     if let Ok(invitation) = Invitation::decode(bytes) {
         assert_eq!(invitation.as_bytes(), bytes);
