@@ -79,10 +79,21 @@ bool btl_uct_shim_is_verbose(void)
     return host.opal_output_get_verbosity(host.opal_btl_base_framework->framework_output) > 0;
 }
 
-bool btl_uct_shim_is_running(void)
+/* The state of an MPI_Init whose MPI_Finalize waits for every rank, and otherwise 0. */
+static int fenced_state(void)
 {
     const bool *skips_fence = host_parameter("async", "mpi", "finalize");
-    return host.mpi_state && *host.mpi_state == MPI_RUNNING && !(skips_fence && *skips_fence);
+    return host.mpi_state && !(skips_fence && *skips_fence) ? *host.mpi_state : 0;
+}
+
+bool btl_uct_shim_is_running(void)
+{
+    return fenced_state() == MPI_RUNNING;
+}
+
+bool btl_uct_shim_is_finalizing(void)
+{
+    return fenced_state() > MPI_RUNNING;
 }
 
 bool btl_uct_shim_yields(void)

@@ -44,6 +44,7 @@ pub static RANK: AtomicU32 = AtomicU32::new(0);
 static REPORT: AtomicU64 = AtomicU64::new(0);
 /// Whether the `btl` list leaves no other BTL to take a peer that we cannot reach.
 static ALONE: AtomicBool = AtomicBool::new(false);
+static LISTENING: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
 static HOOKED: AtomicBool = AtomicBool::new(false);
 
 /// Makes a stub's component struct work as this library's own.
@@ -141,8 +142,10 @@ fn start(
 ) -> Result<Option<Engine<Ompi>>, Fault> {
     let Some(survey) = Survey::new(&settings)? else { return Ok(None) };
     limits::check(module_limits)?;
-    let sees_unmaps = survey.has_rdma()
-        && if own_hooks { hook() } else { uct::watch_unmaps(engine::note_unmapped) };
+    // Even beside Open MPI's hooks, UCX's alone see `sbrk` shrink the heap. So the cache listens to
+    // UCX, which also passes on what Open MPI's hooks tell it.
+    let listen = || *LISTENING.get_or_init(|| uct::watch_unmaps(engine::note_unmapped));
+    let sees_unmaps = survey.has_rdma() && (!own_hooks || hook()) && listen();
     Ompi.trace(format_args!(
         "the registration cache is {}",
         if sees_unmaps { "on" } else { "off" }
@@ -161,9 +164,7 @@ fn start(
 }
 
 extern "C" fn released(start: *mut c_void, len: usize, _data: *mut c_void, _from_allocator: bool) {
-    let range = start.addr() as u64..(start.addr() as u64).saturating_add(len as u64);
-    engine::note_unmapped(range.clone());
-    uct::forward_unmap(range);
+    uct::forward_unmap(start.addr() as u64..(start.addr() as u64).saturating_add(len as u64));
 }
 
 /// Open MPI's hooks and UCX's patch the same functions, so UCX is told to rely on Open MPI's.
@@ -201,7 +202,7 @@ pub extern "C" fn mca_btl_uct_register_error(
 pub extern "C" fn mca_btl_uct_finalize(_module: *mut mca_btl_base_module_t) -> c_int {
     let Some(engine) = running() else { return BTL_UCT_SUCCESS };
     CLOSING.store(true, Relaxed);
-    engine.drain();
+    engine.drain(shim::btl_uct_shim_is_finalizing());
     if reports() {
         print_routes(engine);
     }

@@ -68,6 +68,8 @@ unsafe extern "C" {
     pub safe fn btl_uct_shim_is_verbose() -> bool;
     /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
     pub safe fn btl_uct_shim_is_running() -> bool;
+    /// Whether we are in an MPI_Finalize that waits for every rank before it closes the BTLs.
+    pub safe fn btl_uct_shim_is_finalizing() -> bool;
     pub safe fn btl_uct_shim_yields() -> bool;
 
     /// Has Open MPI's memory hooks call `released`, or stop. False if it has none.

@@ -301,11 +301,11 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Whether nothing waits to leave, here or in UCT.
-    pub(super) fn is_drained(&self) -> bool {
+    /// Whether nothing waits to leave: here, or in UCT for a peer outside the `finished` job.
+    pub(super) fn is_drained(&self, finished: Option<u32>) -> bool {
         let drained = |slot: &Slot<H>| {
-            slot.context.with(|context| !context.is_busy() && context.port.is_flushed())
+            slot.context.with(|context| !context.is_busy() && context.port.is_flushed(finished))
         };
-        self.slots().all(drained) && self.service.is_flushed()
+        self.slots().all(drained) && self.service.is_flushed(finished)
     }
 }

@@ -3,7 +3,7 @@
 use super::fault::cannot_open;
 use super::{Fault, Settings, system, tuning};
 use crate::select::{self, Filter, Offer, Plan};
-use crate::uct::{Domain, DomainName, Iface, Version, Worker};
+use crate::uct::{Domain, DomainName, Iface, Pinned, Version, Worker};
 use crate::wire::{Address, Card, Class, LaneCard, PortId, Process};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -179,7 +179,28 @@ fn open_lane(
     port: PortId,
     settings: &Settings,
 ) -> Result<Rc<Iface>, select::Error> {
+    check_locked_memory(domain, offer, port)?;
     let defaults = tuning::transport_settings(offer.class(), port, settings);
     Iface::open(worker, domain, &offer.resource, &defaults)
         .map_err(|cause| cannot_open(offer.label(), cause))
+}
+
+/// UCX spins for ever if it cannot lock an interface's receive buffers, which it does on opening ud
+/// and on first progressing rc. So under a limit, lock as much ourselves just before.
+pub fn check_locked_memory(
+    domain: &Arc<Domain>,
+    offer: &Offer,
+    port: PortId,
+) -> Result<(), select::Error> {
+    let needed = tuning::locked_memory(offer.class(), port);
+    let Some((len, _)) = needed.zip(system::locked_memory_limit()) else { return Ok(()) };
+    let trial = Vec::<u8>::with_capacity(len);
+    let start = trial.as_ptr().expose_provenance() as u64;
+    let locked = Pinned::new(domain, start..start + len as u64, true).map(drop);
+    locked.map_err(|cause| {
+        cannot_open(
+            offer.label(),
+            format!("{} KiB more of locked memory is refused ({cause})", len >> 10),
+        )
+    })
 }

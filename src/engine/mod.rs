@@ -164,10 +164,14 @@ impl<H: Host> Engine<H> {
     }
 
     /// Gives what is on its way out a moment to leave, before the engine is dropped.
-    pub fn drain(&self) {
+    ///
+    /// Once the whole job `has_finished`, its ranks need nothing more. Flushing a link to one would
+    /// send a packet to a queue pair that it is destroying, which UCX does not always survive.
+    pub fn drain(&self, has_finished: bool) {
+        let finished = has_finished.then_some(self.shared.fabric.settings.name.job);
         let start = Instant::now();
         uct::quietly(|| {
-            while !self.is_drained() && start.elapsed() < LINGER {
+            while !self.is_drained(finished) && start.elapsed() < LINGER {
                 self.progress();
                 std::thread::yield_now();
             }

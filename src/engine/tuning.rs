@@ -32,9 +32,19 @@ pub const OPERATIONS: usize = 1 << 16;
 /// The bytes that a target may owe one session.
 pub const OWED: usize = 1 << 20;
 
+fn receive_queue(class: Class, port: PortId) -> usize {
+    if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 }
+}
+
+/// The memory that an interface of a NIC locks for its buffers, with some to spare.
+pub fn locked_memory(class: Class, port: PortId) -> Option<usize> {
+    matches!(class, Class::Rdma | Class::Datagram)
+        .then(|| (receive_queue(class, port) + 512) * 8448)
+}
+
 pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Vec<Setting> {
     let timeout = settings.peer_timeout.as_secs();
-    let receive_queue = if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 };
+    let receive_queue = receive_queue(class, port);
     let set = |name, value: &dyn ToString| Setting(name, value.to_string());
     match class {
         Class::Shared => {

@@ -27,7 +27,7 @@ pub enum Error {
     )]
     Negation { parameter: &'static str, value: String },
     #[error(
-        "The memory domain {0} has no active port.\n\
+        "The memory domain {0} has no active port: its link is down.\n\
          Bring the port up (ibv_devinfo shows its state), or leave it out of btl_uct_memory_domains."
     )]
     PortDown(String),

@@ -6,7 +6,7 @@ from rig import Host
 from rig.guest import Guest
 from tests.verbs.harness import Cluster, both_hosts
 
-CHURN = "registration reused remapped partly_remapped freed"
+CHURN = "registration reused remapped partly_remapped freed trimmed"
 REGISTERED = "native_gets registrations"
 
 

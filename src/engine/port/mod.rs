@@ -10,7 +10,7 @@ pub use pace::{Depth, Pace};
 
 use super::Fault;
 use super::counters::{Counter, Counters};
-use super::fabric::{Fabric, Opened};
+use super::fabric::{Fabric, Opened, check_locked_memory};
 use super::fault::cannot_open;
 use crate::uct::{self, Endpoint, Event, Iface, Receiver, Worker};
 use crate::wire::{Address, Card, Class, Malformed, Pair, PortId, Sender};
@@ -90,6 +90,11 @@ impl Port {
     /// `receiver` stays valid and in place for as long as this port is polled.
     pub unsafe fn listen<R: Receiver>(&self, receiver: *const R) -> Result<(), Fault> {
         for (iface, lane) in self.ifaces.iter().zip(0..) {
+            let (domain, offer) = (
+                &self.fabric.domains[usize::from(lane)],
+                &self.fabric.plan.lanes[usize::from(lane)].offer,
+            );
+            check_locked_memory(domain, offer, self.sender.port())?;
             // SAFETY: passed on from the caller.
             unsafe { iface.listen(receiver) }
                 .map_err(|cause| cannot_open(self.fabric.label(lane), cause))?;
@@ -334,12 +339,16 @@ impl Port {
         &self.ifaces[usize::from(lane)].caps
     }
 
-    /// Whether UCT still holds bytes for some peer. Connection requests do not count.
-    pub fn is_flushed(&self) -> bool {
+    /// Whether UCT holds no bytes for a peer outside the `finished` job. Datagrams do not count.
+    pub fn is_flushed(&self, finished: Option<u32>) -> bool {
         let links = self.links.borrow();
         let holds_bytes =
             |link: &&Rc<Link>| matches!(self.class(link.key.lanes.local), Class::Tcp | Class::Rdma);
-        links.all.iter().filter(holds_bytes).all(|link| link.is_flushed())
+        links
+            .all
+            .iter()
+            .filter(holds_bytes)
+            .all(|link| Some(link.key.peer.job) == finished || link.is_flushed())
     }
 
     /// The descriptors to sleep on until the next frame, or `None` if there is work to do first.

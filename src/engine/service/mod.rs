@@ -131,8 +131,8 @@ impl Service {
         self.state.with(|state| state.port.reaches(lanes, card))
     }
 
-    pub fn is_flushed(&self) -> bool {
-        self.state.with(|state| state.owed.borrow().is_empty() && state.port.is_flushed())
+    pub fn is_flushed(&self, finished: Option<u32>) -> bool {
+        self.state.with(|state| state.owed.borrow().is_empty() && state.port.is_flushed(finished))
     }
 
     #[inline]

@@ -59,6 +59,19 @@ CASE(freed) {
     }
 }
 
+/* The heap grows and shrinks by sbrk, which UCX hooks and Open MPI does not. */
+CASE(trimmed) {
+    for (int round = 0; round < 4; round++) {
+        uint8_t *memory = sbrk(MIB);
+        fill(memory, MIB, seed_of(rank, round));
+        MPI_Sendrecv(memory, MIB / 2, MPI_BYTE, partner(), 0, memory + MIB / 2, MIB / 2, MPI_BYTE,
+                     partner(), 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(memory + MIB / 2, MIB / 2, seed_of(partner(), round)), "stale in round %d",
+              round);
+        if (sbrk(0) == memory + MIB) sbrk(-(intptr_t)MIB);
+    }
+}
+
 CASE(reused) {
     uint8_t *memory = map_at(NULL, MIB);
     for (int round = 0; round < 4; round++) transfer(memory, MIB, round);
@@ -103,7 +116,7 @@ CASE(attached) {
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"remapped", remapped}, {"partly_remapped", partly_remapped},
-        {"freed", freed},       {"reused", reused},
+        {"freed", freed},       {"reused", reused}, {"trimmed", trimmed},
         {"attached", attached},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
