@@ -286,7 +286,7 @@ impl Endpoint {
     pub fn read_back(&self, from: Remote, cookie: u64) -> Posted {
         // SAFETY: the endpoint is alive, and the byte lands in the ticket.
         self.ticketed(cookie, |done, value| unsafe {
-            match op!(self, ep_fence)(self.raw, 0) {
+            match if self.iface.reorders { op!(self, ep_fence)(self.raw, 0) } else { sys::UCS_OK } {
                 sys::UCS_OK => op!(self, ep_get_bcopy)(
                     self.raw,
                     Some(unpack),

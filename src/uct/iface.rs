@@ -28,6 +28,9 @@ pub struct Iface {
     pub caps: Caps,
     /// Whether a short message may be any length, and is sent from where its parts lie.
     pub(super) gathers: bool,
+    /// Whether a read may pass a write, as under mlx5's adaptive routing. Others are not fenced:
+    /// Soft-RoCE never finishes a fenced read that it has to send again.
+    pub(super) reorders: bool,
     /// The entries in a shared-memory queue; 0 for other transports.
     pub queue_len: u32,
 }
@@ -106,6 +109,7 @@ impl Iface {
             attributes: attributes.value,
             caps: Caps::new(&attributes.value, &domain.attributes),
             gathers: resource.transport == "tcp",
+            reorders: resource.transport.ends_with("mlx5"),
             queue_len: text(&queue_len).parse().unwrap_or_default(),
         }))
     }
