@@ -1,5 +1,6 @@
 """One mpirun job: its settings, its command line, and running it."""
 
+import re
 import shlex
 import subprocess
 import time
@@ -15,6 +16,8 @@ Settings = Mapping[str, str | int | None]
 """Values by name; `None` removes one that the rig would otherwise set."""
 
 _COMPONENT_PATH = "OMPI_MCA_mca_base_component_path"
+# mpirun says this when its ssh agent starts before mpirun has moved it to a process group.
+_LAUNCHER_RACE = re.compile(r"^\[\S+\] plm:[rs]sh: Warning: setpgid.*\n", re.MULTILINE)
 
 
 class Fabric(StrEnum):
@@ -114,7 +117,8 @@ class Job:
             timeout=self.timeout + 30,
         )
         seconds = time.monotonic() - start
-        return Result(shlex.join(command), done.returncode, done.stdout, done.stderr, seconds)
+        stderr = _LAUNCHER_RACE.sub("", done.stderr)
+        return Result(shlex.join(command), done.returncode, done.stdout, stderr, seconds)
 
     def _selection(self) -> Settings:
         if self.btl in (Btl.INSTALLED, Btl.DEFAULT):
