@@ -70,9 +70,10 @@ def test_connection_requests_are_lost(guest: Guest, host: Host) -> None:
 
 @both_hosts
 def test_connections_over_tcp(guest: Guest, host: Host) -> None:
+    """On one node, because the guest's two share their IP addresses, which real ones do not."""
     with dropping_ud(guest, 100):
         sample_of_everything(
-            Cluster(guest, host),
+            Cluster(guest, host, fabric=Fabric.SHM),
             btl_uct_transports="rc_verbs,tcp",
             btl_uct_connection_domains="tcp",
         )
