@@ -12,10 +12,9 @@ use crate::wire::{Atomic, AtomicOp, Handle, Width};
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::FromZeros;
 
 /// The handle of every buffer that no peer will touch.
-static LOCAL_ONLY: std::sync::LazyLock<Handle> = std::sync::LazyLock::new(Handle::new_zeroed);
+static LOCAL_ONLY: Handle = Handle::UNKNOWN;
 
 /// A callback with its arguments.
 #[derive(Clone, Copy)]
@@ -68,7 +67,7 @@ impl Completion {
             (
                 peer_of(self.endpoint),
                 &if handle.is_null() {
-                    Handle::default()
+                    Handle::UNKNOWN
                 } else {
                     handle.cast::<Handle>().read_unaligned()
                 },
@@ -173,7 +172,7 @@ pub unsafe extern "C" fn mca_btl_uct_reg_mem(
             _ if endpoint.is_null() || endpoint.addr() == usize::MAX => Purpose::Window,
             BTL_UCT_REG_FLAG_REMOTE_READ => Purpose::Message(peer_of(endpoint)),
             BTL_UCT_REG_FLAG_REMOTE_WRITE => Purpose::Buffer(peer_of(endpoint)),
-            _ => return ptr::from_ref(&*LOCAL_ONLY).cast_mut().cast(),
+            _ => return ptr::from_ref(&LOCAL_ONLY).cast_mut().cast(),
         };
         (purpose, Span::new(base.cast(), size))
     };
@@ -187,7 +186,7 @@ pub unsafe extern "C" fn mca_btl_uct_dereg_mem(
     _module: *mut mca_btl_base_module_t,
     handle: *mut mca_btl_base_registration_handle_t,
 ) -> c_int {
-    if !ptr::eq(handle.cast(), &*LOCAL_ONLY) {
+    if !ptr::eq(handle.cast(), &LOCAL_ONLY) {
         // SAFETY: the host gives up a handle that we made from a box.
         engine().deregister(unsafe { Box::from_raw(handle.cast::<Registration>()) });
     }

@@ -20,6 +20,10 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// Leaves it to the owner to find the registration by its address.
+    pub const UNKNOWN: Self =
+        Self { base: 0, len: 0, region: 0, key_mask: 0, keys: [[0; KEY_BYTES]; MAX_RAILS] };
+
     /// Whether `len` bytes at `address` lie in the registration, rounded outward to 8 bytes as
     /// osc/rdma rounds its accesses.
     #[inline]

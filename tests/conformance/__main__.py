@@ -69,6 +69,9 @@ def _run(setting: Setting, suite: str, tests: Sequence[Test], args: argparse.Nam
         ours = setting.run(suite, test, Btl.OURS, LOST_CAUSE_SECONDS if lost else timeout)
         if not control and (ours.failed or args.all_controls):
             control = setting.control(suite, test, timeout)
+        if control and ours.beyond(control) and (second := setting.with_the_same_osc()):
+            other = second.known_control(test, timeout) or second.control(suite, test, timeout)
+            control = other if other.failed else control
         if control and ours.timed_out and ours.beyond(control) and not args.timeout:
             ours = setting.run(suite, test, Btl.OURS, PATIENCE * timeout)
         tally.add(test.name, ours, control)

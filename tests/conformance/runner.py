@@ -47,6 +47,11 @@ class Setting:
     def __str__(self) -> str:
         return f"{self.host} {self.fabric}"
 
+    def with_the_same_osc(self) -> "Setting | None":
+        """A second control, where the first cannot run osc/rdma and so lacks its defects."""
+        lacks_it = self.host.series == "4.1" and self.fabric is Fabric.TCP
+        return Setting(self.host, Fabric.SHM) if lacks_it else None
+
     def log(self, suite: str, test: Test, btl: Btl) -> Path:
         name = re.sub(r"[^\w=.-]+", "_", test.name)
         return FOLDER / f"{self.host}-{self.fabric}" / suite / f"{name}.{btl}.log"
@@ -54,6 +59,8 @@ class Setting:
     def run(self, suite: str, test: Test, btl: Btl, timeout: float) -> Outcome:
         # Shared windows need osc/sm; the priority keeps every other window on osc/rdma.
         mca = {"mpi_yield_when_idle": "1", "osc_rdma_priority": "101"}
+        # Some tests attach more buffers than the 64 that osc/rdma allows by default.
+        mca["osc_rdma_max_attach"] = "1024"
         mca |= {"osc": "rdma,sm", **self.mca} if btl is Btl.OURS else {"osc": "^ucx"}
         # Debian's programs find conda's libmpi through the library path.
         env = {"LD_LIBRARY_PATH": str(self.host.prefix / "lib"), **test.env}

@@ -12,7 +12,8 @@ on_every_lane!(
     a_flood_of_puts_and_gets_all_complete,
     atomics_of_every_kind_width_and_alignment_match_the_model,
     increments_by_peers_and_by_the_owner_each_fetch_another_value,
-    an_access_past_its_handle_is_refused_at_the_origin,
+    an_access_past_its_registration_is_refused,
+    the_handle_of_another_window_still_reaches_a_live_one,
     an_access_with_a_widened_handle_is_refused_by_the_target,
     an_access_to_a_withdrawn_registration_misses_its_successor,
     a_large_put_into_a_withdrawn_registration_writes_nothing,
@@ -139,11 +140,19 @@ fn assert_refused(domains: &str, offset: usize, prepare: impl Fn(&Job, usize, &M
     }
 }
 
-fn an_access_past_its_handle_is_refused_at_the_origin(domains: &str) {
-    assert_refused(domains, 121, |job, target, memory| Handle {
-        len: 128,
-        ..job.ranks[target].window(memory.all()).handle
+fn an_access_past_its_registration_is_refused(domains: &str) {
+    assert_refused(domains, 121, |job, target, memory| {
+        job.ranks[target].window(memory.span(0, 128)).handle
     });
+}
+
+fn the_handle_of_another_window_still_reaches_a_live_one(domains: &str) {
+    let (source, job) = (Memory::random(1 << 16, 8), Job::new(domains, 2));
+    let (memory, other) = (Memory::zeroed(1 << 16), Memory::zeroed(64));
+    job.ranks[1].window(memory.all());
+    let wrong = job.ranks[1].window(other.all()).handle;
+    job.operate(1, Operation::Put(source.all()), &wrong, memory.address(0)).unwrap();
+    assert!(memory.all().bytes() == source.all().bytes());
 }
 
 fn an_access_with_a_widened_handle_is_refused_by_the_target(domains: &str) {

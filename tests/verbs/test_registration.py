@@ -30,7 +30,9 @@ def test_with_the_hooks_of_ucx(guest: Guest, host: Host) -> None:
 
 def test_pml_ucx_is_not_disturbed(guest: Guest) -> None:
     """The plugin opens the device and its hooks unasked, while UCX's own cache serves the job."""
-    mca = {"pml": "ucx", "osc": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+    # The BTLs open only if ob1 is a candidate.
+    mca = {"pml": "ucx,ob1", "pml_ucx_priority": 100, "osc": "ucx"}
+    mca |= {"pml_ucx_tls": "any", "pml_ucx_devices": "any"}
     env = {"UCX_TLS": "rc_v,ud_v,self", "UCX_NET_DEVICES": "rxe0:1"}
     cluster = Cluster(guest, CONDA)
     result = cluster.passes(CHURN, "", btl=Btl.INSTALLED, mca=mca | {"btl_uct_report": 1}, env=env)

@@ -55,12 +55,13 @@ impl<H: Host> Context<H> {
     pub fn start(
         &self,
         peer: &Peer,
-        transfer: Transfer,
+        mut transfer: Transfer,
         done: Option<H::Done>,
     ) -> Result<(), Refused> {
         let len = transfer.operation.extent();
+        // On a node osc/rdma reads a dynamic window's handles while their owner may be moving them.
         if !transfer.handle.covers(transfer.address, len as u64) {
-            return self.refuse(out_of_range(peer, &transfer));
+            transfer.handle = &Handle::UNKNOWN;
         }
         let counters = self.counters();
         let (count, bytes) = match transfer.operation {
@@ -104,7 +105,12 @@ impl<H: Host> Context<H> {
                 if native.is_native(atomic.width, transfer.address) =>
             {
                 let Some((lanes, key)) = lanes.zip(transfer.handle.key(key_slot)) else {
-                    return self.refuse(Fault::AtomicsOutOfReach(peer.name));
+                    let unreachable = Fault::AtomicsOutOfReach(peer.name);
+                    return self.refuse(if transfer.handle.len == 0 {
+                        out_of_range(peer, &transfer)
+                    } else {
+                        unreachable
+                    });
                 };
                 self.start_native_atomic(peer, lanes, key, transfer, self.begin(done));
             }

@@ -46,14 +46,23 @@ impl Regions {
         writable.find(|bounds| bounds.key_mask != 0 && bounds.covers(address, len))
     }
 
-    /// The bytes that a peer names, if they lie in a live region that allows the access.
+    /// The bytes that a peer names, if they lie in a live region that allows the access. A peer that
+    /// names the wrong region, or none, gets any window at that address.
     #[inline]
     pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
-        let Region { bounds, writable } = self.table.get(place(target.region))?;
-        let allowed = bounds.region == target.region
-            && bounds.len > 0
-            && bounds.covers(target.address, len as u64)
-            && (*writable || !writes);
+        let allows = |region: &Region| {
+            let Region { bounds, writable } = region;
+            bounds.len > 0 && bounds.covers(target.address, len as u64) && (*writable || !writes)
+        };
+        let named = self
+            .table
+            .get(place(target.region))
+            .filter(|named| named.bounds.region == target.region);
+        let allowed = match named {
+            Some(region) if allows(region) => true,
+            None if target.region != Handle::UNKNOWN.region => false,
+            _ => self.table.iter().any(|(_, region)| region.writable && allows(region)),
+        };
         // SAFETY: the range lies in a span that is valid until its removal, or in the rest of its
         // first and last words, which are on the same pages.
         allowed.then(|| unsafe {
