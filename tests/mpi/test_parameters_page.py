@@ -22,7 +22,7 @@ def described(host: Host, kind: str) -> dict[str, dict[str, str]]:
     """The fields of each parameter or performance variable, by name."""
     stub = {"LD_PRELOAD": str(host.plugin("libbtl_uct_preload.so"))}
     loading = stub if host.series == "5.0" else component_path(host)
-    command = [host.tool("ompi_info"), "--param", "btl", "uct", "--level", "9", "--parsable"]
+    command = [str(host.tool("ompi_info")), "--param", "btl", "uct", "--level", "9", "--parsable"]
     env = host.environment() | {name: str(value) for name, value in loading.items()}
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     fields: dict[str, dict[str, str]] = defaultdict(dict)
