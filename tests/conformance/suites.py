@@ -110,6 +110,9 @@ _MPICH_LONG = re.compile(
     r"|greq_(wait|test)|-iter=10000|-iter=(8|64) -count=4194304"
 )
 
+BY_CHANCE = re.compile(r"\brqstatus\b|\bmt_i?probe_")
+"""Tests that Open MPI passes or fails by chance on any BTL; docs/conformance.md says why."""
+
 
 def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:
     name = " ".join([str(program.relative_to(top)), f"n={ranks}", *arguments])

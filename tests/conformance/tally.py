@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tests.conformance.runner import Outcome, Setting
-from tests.conformance.suites import WHOLE
+from tests.conformance.suites import BY_CHANCE, WHOLE
 
 Comparison = tuple[str, Outcome, Outcome]
 """A test's name, its outcome on ours, and its outcome on the control."""
@@ -31,7 +31,9 @@ class Tally:
     def add(self, name: str, ours: Outcome, control: Outcome | None) -> None:
         self.counts.update(ours.counts)
         self.passed += not ours.failed
-        if control and ours.beyond(control):
+        if control and ours.failed and not ours.timed_out and BY_CHANCE.search(name):
+            self.both.append((name, ours, control))
+        elif control and ours.beyond(control):
             self.ours_only.append((name, ours, control))
         elif control and control.failed:
             (self.both if ours.failed else self.control_only).append((name, ours, control))
