@@ -51,7 +51,7 @@ class Contender:
         job = replace(job, bind=bind, timeout=60)
         result = job.run()
         # Open MPI's emulation of one-sided calls over btl/sm and btl/tcp crashes now and then.
-        for _ in range(0 if self.btl is Btl.OURS else 2):
+        for _ in range(0 if self.btl is Btl.OURS else 10):
             if result.crashed:
                 print(f"{self.name} crashed, and is launched again", file=sys.stderr)
                 result = job.run()
