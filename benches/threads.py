@@ -16,8 +16,9 @@ def _measure(path: str, options: Options) -> Samples:
     crowded = 2 * max(THREADS) > len(os.sched_getaffinity(0))
     # Threads that outnumber the cores stay on their rank's core, and must give way when idle.
     bind, mca = ("core", {"mpi_yield_when_idle": 1}) if crowded else ("none", {})
-    # osc/ucx hangs over TCP once two threads put.
-    safe = [c for c in cases if path != "tcp" or c == "putrate:1" or not one_sided(c)]
+    # With threads osc/ucx hangs over TCP, and on a node it fails once eight of them put.
+    most = 0 if path == "tcp" else 4
+    safe = [c for c in cases if not one_sided(c) or int(c.split(":")[1]) <= most]
     launches = {
         c.name: partial(c.tuned(mca).measure, "threads.c", its_cases, bind=bind)
         for c, its_cases in ((options.ours(path), cases), (UCX[path], safe))

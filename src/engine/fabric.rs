@@ -113,6 +113,10 @@ impl Fabric {
         Ok(Opened { ifaces: ifaces.collect::<Result<_, _>>()?, worker })
     }
 
+    pub fn shared_lane(&self) -> Option<usize> {
+        self.plan.lanes.iter().position(|lane| lane.class == Class::Shared)
+    }
+
     pub fn label(&self, lane: u8) -> String {
         self.plan.lanes[usize::from(lane)].offer.label()
     }

@@ -32,7 +32,7 @@ pub use service::apply as apply_atomic;
 
 use crate::select::{Plan, Route};
 use crate::uct::{self, SharedWords};
-use crate::wire::{Card, Class, MAX_CONTEXTS, Name, PortId, Roles};
+use crate::wire::{Card, MAX_CONTEXTS, Name, PortId, Roles};
 use contexts::Slot;
 use fabric::Fabric;
 use guarded::Guarded;
@@ -95,9 +95,10 @@ impl<H: Host> Engine<H> {
         let (fabric, threads) = (Arc::new(fabric), contexts.is_some());
         let service = fabric.open_port(PortId::SERVICE)?;
 
-        let shared_lane = fabric.plan.lanes.iter().position(|lane| lane.class == Class::Shared);
-        let page =
-            shared_lane.filter(|_| fabric.plan.with(Roles::COPY).next().is_some()).map(|lane| {
+        let page = fabric
+            .shared_lane()
+            .filter(|_| fabric.plan.with(Roles::COPY).next().is_some())
+            .map(|lane| {
                 SharedWords::allocate(&inbox.ifaces[lane])
                     .map_err(|cause| fault::cannot_open(fabric.label(lane as u8), cause))
             });

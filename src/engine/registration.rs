@@ -32,7 +32,9 @@ impl<H: Host> Engine<H> {
         let (mut expected, mut wants_devices) = (None, self.uses_devices.load(Relaxed));
         match purpose {
             Purpose::Window => self.start_helper(),
-            Purpose::Message(peer) if peer.route.push && span.len() >= tuning::PUSH_FROM => {
+            Purpose::Message(peer)
+                if peer.route.push && span.len() >= tuning::PUSH_MESSAGE_FROM =>
+            {
                 (expected, wants_devices) = (Some(peer.route.messages.local), false);
             }
             Purpose::Message(peer)

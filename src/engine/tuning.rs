@@ -5,13 +5,15 @@ use crate::uct::Setting;
 use crate::wire::{Class, PortId};
 
 /// Puts and gets from this size on are copied by the kernel, on a node.
-pub const COPY_FROM: usize = 12 << 10;
+pub const COPY_FROM: usize = 8 << 10;
 /// From this size on the other process is invited to copy part.
-pub const SHARE_FROM: usize = 24 << 10;
+pub const SHARE_FROM: usize = 16 << 10;
 /// The most that one process copies before it looks at the board again.
 pub const SHARE_CHUNK: usize = 256 << 10;
 /// Gets from this size on skip our frames, over TCP.
 pub const PUSH_FROM: usize = 64 << 10;
+/// Messages from this size on are got that way. It takes three more packets than sending frames.
+pub const PUSH_MESSAGE_FROM: usize = 384 << 10;
 /// Native transfers from this size on register their local buffer, with and without a cache.
 pub const PIN_FROM: usize = 8 << 10;
 pub const PIN_UNCACHED_FROM: usize = 256 << 10;
@@ -48,7 +50,7 @@ pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Ve
     let set = |name, value: &dyn ToString| Setting(name, value.to_string());
     match class {
         Class::Shared => {
-            vec![set("FIFO_SIZE", &128), set("SEG_SIZE", &16640), set("RX_BUFS_GROW", &136)]
+            vec![set("FIFO_SIZE", &64), set("SEG_SIZE", &16640), set("RX_BUFS_GROW", &72)]
         }
         Class::Copy => vec![set("SEG_SIZE", &"4m")],
         Class::Rdma | Class::Datagram => vec![

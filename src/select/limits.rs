@@ -35,6 +35,10 @@ impl Limits {
 
 /// The longest message that is better sent at once than after a rendezvous.
 pub fn eager_limit(lane: &Lane) -> usize {
-    let payload = if lane.class == Class::Tcp { 64 << 10 } else { 8 << 10 };
+    let payload = match lane.class {
+        Class::Tcp => 64 << 10,
+        Class::Shared => 16 << 10,
+        _ => 8 << 10,
+    };
     lane.caps.am_bcopy.min(payload + HEADER_ROOM)
 }

@@ -75,8 +75,18 @@ impl Endpoint {
         RingWriter::allocate(&self.iface, next)
     }
 
-    pub fn switch_to(&self, ring: RingWriter) {
-        assert!(self.ring.set(ring.into()).is_ok(), "an endpoint switches once");
+    pub fn switch_to(&self, ring: Box<RingWriter>) {
+        assert!(self.ring.set(ring).is_ok(), "an endpoint switches once");
+    }
+
+    /// If the reader of this endpoint's ring is asleep, sends it an empty frame through UCT's queue.
+    #[inline]
+    pub fn wake_reader(&self, id: u8) -> Posted {
+        if !self.ring.get().is_some_and(|ring| ring.rouse()) {
+            return Ok(true);
+        }
+        // SAFETY: a lane with rings has short sends, and this one has no payload.
+        posted(unsafe { op!(self, ep_am_short)(self.raw, id, 0, ptr::dangling(), 0) })
     }
 
     pub fn id(&self) -> usize {
@@ -125,7 +135,7 @@ impl Endpoint {
     #[inline(never)]
     fn send_long(&self, id: u8, head: &[u8], body: &[u8]) -> Posted {
         if let Some(ring) = self.ring.get() {
-            return Ok(ring.send_long(id, head, body));
+            return Ok(ring.send_parts(id, head, body));
         }
         let len = head.len() + body.len();
         if self.iface.gathers && len <= self.iface.caps.am_short {

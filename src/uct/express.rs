@@ -51,13 +51,13 @@ impl Express {
             return self
                 .ring()
                 .filter(|_| len <= RingWriter::LONGEST)
-                .map(|ring| ring.send_long(id, head, body));
+                .map(|ring| ring.send_parts(id, head, body));
         }
         if len > self.limit.load(Relaxed) {
             // SAFETY: the frame has room for both parts, and neither is longer than `PART`.
             return Some(self.ring()?.send(id, len, |frame| unsafe {
-                copy_small(head, frame.as_ptr());
                 copy_small(body, frame.as_ptr().add(head.len()));
+                copy_small(head, frame.as_ptr());
             }));
         }
         let mut staged = MaybeUninit::<[u8; 16 + PART]>::uninit();

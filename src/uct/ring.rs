@@ -100,6 +100,16 @@ pub enum Next {
 }
 
 impl Reader {
+    #[inline(always)]
+    pub fn is_idle<W: Words>(&self, words: &W) -> bool {
+        words.load(self.offset::<W>(), Relaxed) == 0
+    }
+
+    #[inline(always)]
+    pub fn offset<W: Words>(&self) -> usize {
+        self.position.get() % W::SIZE
+    }
+
     /// A frame's bytes stay as they are until [`Self::release`].
     #[inline(always)]
     pub fn peek<W: Words>(&self, words: &W) -> Next {

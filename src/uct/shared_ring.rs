@@ -4,21 +4,28 @@
 //! second buffer. A pair of processes that talk often does better with a ring of its own.
 
 use super::ring::{Next, Reader, Words, Writer};
-use super::{Domain, Error, Iface, SharedWords, Span};
+use super::{Domain, Error, Iface, Receiver, SharedWords, Span};
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{self, Acquire, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
 
 const SIZE: usize = 128 << 10;
 const LINE: usize = 64;
 /// After the reader's position, and on lines of their own: its answer, and the writer's farewell.
 const ANSWER: usize = SIZE + 2 * LINE;
 const CLOSED: usize = ANSWER + 8;
+/// Set by a reader that is about to sleep, and cleared by whichever end wakes it.
+const ASLEEP: usize = CLOSED + 8;
 const ACCEPTED: u64 = 1;
 const DECLINED: u64 = 2;
 /// The most frames that one poll delivers.
 const BURST: u32 = 64;
+/// How many lines a reader asks for ahead of a burst's frames.
+const AHEAD: usize = 4;
+/// No frame has this id.
+const DAMAGED: u8 = u8::MAX;
 
 type Memory = SharedWords<{ (SIZE + 4 * LINE) / 8 }>;
 
@@ -101,7 +108,7 @@ impl RingWriter {
 
     /// Fills the frame's first line last, so that it is taken from the polling reader only once.
     #[inline(never)]
-    pub fn send_long(&self, id: u8, head: &[u8], body: &[u8]) -> bool {
+    pub fn send_parts(&self, id: u8, head: &[u8], body: &[u8]) -> bool {
         self.send(id, head.len() + body.len(), |mut frame| {
             let (near, far) = body.split_at(body.len().min(LINE));
             let (first, second) = (frame.take(head.len()), frame.take(near.len()));
@@ -109,6 +116,15 @@ impl RingWriter {
             second.write(near);
             first.write(head);
         })
+    }
+
+    /// After a frame: whether the reader went to sleep without it, and it is for us to wake it.
+    #[inline]
+    pub fn rouse(&self) -> bool {
+        // With the fence in `doze`: the reader sees the frame, or we see that it sleeps.
+        fence(SeqCst);
+        let asleep = &self.memory.words()[ASLEEP / 8];
+        asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0
     }
 }
 
@@ -146,57 +162,74 @@ impl RingReader {
         self.memory.load(CLOSED, Acquire) != 0 && self.reader.peek(&self.memory) == Next::Nothing
     }
 
-    /// Returns how many frames it delivered, or `None` if the ring is damaged. `receive` must not poll.
+    /// Says whether the writer has to wake us for its next frame. False if one is waiting already.
+    pub fn doze(&self, asleep: bool) -> bool {
+        if self.memory.load(ASLEEP, Relaxed) != u64::from(asleep) {
+            self.memory.store(ASLEEP, asleep.into(), Relaxed);
+        }
+        fence(SeqCst);
+        self.reader.peek(&self.memory) == Next::Nothing
+    }
+
+    /// Returns how many frames it delivered. `receiver` must not poll.
     ///
     /// Looking for a second frame waits for a line that the writer holds. So a frame that ends a
     /// silence, and is likely awaited, is delivered alone.
     #[inline(always)]
-    pub fn poll(&self, mut receive: impl FnMut(u8, &[u8])) -> Option<u32> {
-        if self.streaming.get() {
-            return self.drain(receive);
+    pub fn poll(&self, receiver: &impl Receiver) -> u32 {
+        if self.reader.is_idle(&self.memory) {
+            self.streaming.set(false);
+            0
+        } else if self.streaming.replace(true) {
+            self.drain(receiver)
+        } else {
+            self.deliver_one(receiver)
         }
-        self.deliver(&mut |id, frame: &[u8]| {
-            receive(id, frame);
-            self.streaming.set(true);
-            let reply = self.reply.0.get();
-            if frame.len() > 2 * LINE {
-                (1..lines_of(frame.len()))
-                    .for_each(|line| prefetch_for_writing(reply.wrapping_add(line * LINE)));
-            }
-            prefetch_for_writing(reply);
-        })
     }
 
     #[inline(never)]
-    fn drain(&self, mut receive: impl FnMut(u8, &[u8])) -> Option<u32> {
-        let mut count = 0;
-        let mut look_ahead = |id, frame: &[u8]| {
-            prefetch(frame.as_ptr().wrapping_add(frame.len() + 4 * LINE));
-            receive(id, frame);
-        };
-        while count < BURST && self.deliver(&mut look_ahead)? > 0 {
-            count += 1;
+    fn deliver_one(&self, receiver: &impl Receiver) -> u32 {
+        let Some(len) = self.deliver(receiver, 0) else { return 0 };
+        let reply = self.reply.0.get();
+        if len > LINE - 8 {
+            (1..=lines_of(len))
+                .for_each(|line| prefetch_for_writing(reply.wrapping_add(line * LINE)));
         }
-        self.streaming.set(count > 0);
-        Some(count)
+        prefetch_for_writing(reply);
+        1
     }
 
+    #[inline(never)]
+    fn drain(&self, receiver: &impl Receiver) -> u32 {
+        let (start, mut count) = (self.reader.offset::<Memory>(), 0);
+        (1..=AHEAD).for_each(|line| prefetch(self.memory.at(start + line * LINE)));
+        while count < BURST && self.deliver(receiver, AHEAD * LINE).is_some() {
+            count += 1;
+        }
+        count
+    }
+
+    /// Delivers a frame and returns its length. It first asks for the line `ahead` bytes past it.
     #[inline(always)]
-    fn deliver(&self, receive: &mut impl FnMut(u8, &[u8])) -> Option<u32> {
+    fn deliver(&self, receiver: &impl Receiver, ahead: usize) -> Option<usize> {
         let (id, offset, len) = match self.reader.peek(&self.memory) {
             Next::Frame { id, offset, len } => (id, offset, len),
-            Next::Nothing => return Some(0),
-            Next::Damaged => return None,
+            Next::Nothing => return None,
+            Next::Damaged => {
+                receiver.receive(DAMAGED, &[]);
+                return None;
+            }
         };
         if len > LINE {
             // The host matches a message before it copies it, so fetch the rest meanwhile.
             (1..lines_of(len)).for_each(|line| prefetch(self.memory.at(offset + line * LINE)));
         }
+        prefetch(self.memory.at(offset + len + ahead));
         // SAFETY: `peek` checked that the bytes lie in the ring, and the writer keeps off them until
         // the release.
-        receive(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
+        receiver.receive(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
         self.reader.release(&self.memory, len);
-        Some(1)
+        Some(len)
     }
 }
 

@@ -25,7 +25,7 @@ pub use onesided::{
 };
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +54,8 @@ pub mod id {
     pub const REFUSAL: u8 = 22;
     pub const INVITATION: u8 = 23;
     pub const RING: u8 = 24;
+    /// Holds nothing: its arrival wakes a service that sleeps beside its rings.
+    pub const WAKE: u8 = 25;
 
     /// The id under which a message of this tag travels bare, if it has one.
     #[inline]

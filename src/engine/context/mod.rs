@@ -10,7 +10,6 @@ mod ledger;
 mod onesided;
 mod outbox;
 mod rails;
-mod rings;
 mod session;
 mod sessions;
 
@@ -68,7 +67,6 @@ pub struct Context<H: Host> {
     todo: Cell<Todo>,
     outbox: RefCell<outbox::Outbox<H>>,
     inbox: RefCell<inbox::Inbox>,
-    rings: rings::Rings,
     sessions: RefCell<sessions::Sessions<H>>,
     rails: RefCell<rails::Rails<H>>,
     copies: RefCell<copies::Copies<H>>,
@@ -88,7 +86,6 @@ impl<H: Host> Context<H> {
             todo: Cell::default(),
             outbox: RefCell::default(),
             inbox: RefCell::default(),
-            rings: Default::default(),
             sessions: RefCell::default(),
             rails: RefCell::default(),
             copies: RefCell::default(),
@@ -108,7 +105,7 @@ impl<H: Host> Context<H> {
             return 0;
         }
         let before = if self.has_work() { self.work() } else { 0 };
-        let count = self.poll_rings() + self.port.poll(depth);
+        let count = self.port.poll_rings(self) + self.port.poll(depth);
         before + count + if count > 0 && self.has_work() { self.work() } else { 0 }
     }
 
@@ -118,7 +115,7 @@ impl<H: Host> Context<H> {
         if !self.todo.get().is_empty() || !self.port.has_one_hot_lane() {
             return None;
         }
-        let count = match self.poll_rings() {
+        let count = match self.port.poll_rings(self) {
             0 => self.port.poll_best_lane(),
             count => count,
         };
@@ -326,7 +323,7 @@ impl<H: Host> Context<H> {
             id::REPLIES => self.receive_replies(frame),
             id::REFUSAL => self.receive_refusal(frame),
             id::INVITATION => self.receive_invitation(frame),
-            id::RING => self.receive_ring_notice(frame),
+            id::RING => self.port.receive_ring_notice(frame),
             _ => Err(Malformed::Field("kind")),
         };
         if let Err(why) = outcome {

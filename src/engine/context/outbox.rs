@@ -1,6 +1,5 @@
 //! Messages that leave: at once if they can, and otherwise from a queue for each peer, in order.
 
-use super::rings::Courtship;
 use super::{Callback, Context, Owner, Todo};
 use crate::engine::counters::Counter;
 use crate::engine::port::Link;
@@ -62,8 +61,6 @@ struct Channel<H: Host> {
     bursts: bool,
     /// Whether small messages may go round the context.
     is_express: bool,
-    courtship: Cell<Courtship>,
-    is_settled: Cell<bool>,
     /// The port's count of polls at the last send.
     last_send: Cell<u32>,
     queue: RefCell<Queue<H>>,
@@ -129,12 +126,7 @@ impl<H: Host> Context<H> {
         let sent = post(&channel.link, id);
         if sent {
             self.count_send(len);
-            if !channel.is_settled.get() {
-                let stage =
-                    self.court(&channel.link, channel.courtship.replace(Courtship::Settled));
-                channel.is_settled.set(matches!(stage, Courtship::Settled));
-                channel.courtship.set(stage);
-            } else if channel.is_express {
+            if self.port.court(&channel.link) && channel.is_express {
                 // SAFETY: there are no threads. Queueing a message closes it, and so does the link's
                 // failure, before anything else runs once the endpoint is dropped.
                 channel.link.with_endpoint(|endpoint| unsafe { peer.express.open(endpoint) });
@@ -255,8 +247,6 @@ impl<H: Host> Context<H> {
             bursts: class == Class::Tcp,
             is_express: !self.port.fabric.settings.threads
                 && matches!(class, Class::Shared | Class::Rdma),
-            courtship: Courtship::new(class).into(),
-            is_settled: Cell::new(false),
             last_send: Cell::new(self.port.polls().wrapping_sub(1)),
             queue: RefCell::new(Queue {
                 messages: VecDeque::new(),

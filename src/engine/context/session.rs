@@ -175,7 +175,7 @@ impl<H: Host> Session<H> {
             let mut head = [0; HEADER + Request::HEAD];
             head[..HEADER].copy_from_slice(&self.frame);
             head[HEADER..].copy_from_slice(&Request::put_head(job.target, from.len()));
-            if !self.link.post(|endpoint| endpoint.send(id::REQUESTS, &head, from.bytes())) {
+            if !self.send(&head, from.bytes()) {
                 return false;
             }
             self.awaited.push_back(Awaited {
@@ -198,13 +198,20 @@ impl<H: Host> Session<H> {
             }
             self.greeting = None;
         }
-        if self.frame.len() > HEADER
-            && !self.link.post(|endpoint| endpoint.send(id::REQUESTS, &self.frame, &[]))
-        {
+        if self.frame.len() > HEADER && !self.send(&self.frame, &[]) {
             return false;
         }
         self.frame.truncate(HEADER);
         true
+    }
+
+    #[inline]
+    fn send(&self, head: &[u8], body: &[u8]) -> bool {
+        let sent = self.link.post(|endpoint| endpoint.send(id::REQUESTS, head, body));
+        if sent {
+            self.link.wake();
+        }
+        sent
     }
 
     /// Checks a whole reply before it stores any of it.

@@ -97,6 +97,7 @@ impl<H: Host> Context<H> {
         let (Replies { session, finished }, fetched) = Replies::decode(frame)?;
         let mut sessions = self.sessions.borrow_mut();
         let session = sessions.all.get_mut(session as usize).ok_or(Malformed::Field("session"))?;
+        self.port.court(&session.link);
         session.absorb(finished as usize, fetched, |pending| self.finish(pending))
     }
 

@@ -1,6 +1,7 @@
 //! One endpoint to one port of a peer.
 
 use super::pace::Heat;
+use super::rings::Courtship;
 use crate::uct::{Endpoint, Posted};
 use crate::wire::{Address, Name, Pair, PortId, Process};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -30,6 +31,7 @@ pub struct Link {
     pub(super) process: Cell<Option<Process>>,
     /// The link that carries its connection requests.
     pub(super) via: Option<Rc<Link>>,
+    pub(super) courtship: RefCell<Courtship>,
     pub(super) failure: OnceCell<String>,
     pub(super) reported: Cell<Option<bool>>,
 }

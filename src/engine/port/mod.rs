@@ -3,6 +3,7 @@
 mod calls;
 mod link;
 mod pace;
+mod rings;
 mod watch;
 
 pub use link::{Link, LinkKey};
@@ -16,6 +17,7 @@ use crate::uct::{self, Endpoint, Event, Iface, Receiver, Worker};
 use crate::wire::{Address, Card, Class, Malformed, Pair, PortId, Sender};
 use calls::Calls;
 use pace::Heat;
+use rings::{Courtship, Rings};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::os::fd::RawFd;
@@ -32,6 +34,7 @@ pub struct Port {
     /// Polls that must also run what UCT has put off, as it does after making an endpoint.
     thorough: Cell<u8>,
     links: RefCell<Links>,
+    rings: Rings,
     calls: Calls,
     watch: RefCell<Watch>,
     ifaces: Vec<Rc<Iface>>,
@@ -71,6 +74,7 @@ impl Port {
             polls: Cell::new(0),
             thorough: Cell::new(0),
             links: RefCell::default(),
+            rings: Rings::default(),
             calls: Calls::new(&fabric.settings),
             watch: RefCell::default(),
             addresses: fabric.addresses(&opened)?,
@@ -126,10 +130,10 @@ impl Port {
         self.best.1.progress()
     }
 
-    /// Runs a poll of something else as if it were one of UCT's, so that neither nests in the other.
-    #[inline(always)]
-    pub fn exclusively(&self, poll: impl FnOnce() -> u32) -> u32 {
-        self.worker.poll(poll)
+    /// Keeps the best lane hot, after traffic that went round it.
+    #[inline]
+    pub fn heat_best_lane(&self) {
+        self.heat.touch(self.best.0 & self.heat.warm.get());
     }
 
     #[inline(always)]
@@ -294,6 +298,7 @@ impl Port {
             index,
             address: address.clone(),
             process: Cell::new(None),
+            courtship: Courtship::new(self.class(lane)).into(),
             failure: Default::default(),
             reported: Cell::new(None),
             via,
@@ -355,7 +360,8 @@ impl Port {
     pub fn arm(&self) -> Option<Vec<RawFd>> {
         let receiving = self.ifaces.iter().filter(|iface| iface.caps.am_bcopy > 0);
         let armed = receiving.map(|iface| iface.event_fd().filter(|_| iface.arm()));
-        if self.has_news() || self.calls.is_waiting() { None } else { armed.collect() }
+        let has_work = self.has_news() || self.calls.is_waiting() || !self.doze_on_rings(true);
+        if has_work { None } else { armed.collect() }
     }
 
     /// What to tell the user about a failed link.

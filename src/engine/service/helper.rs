@@ -69,6 +69,7 @@ fn run(service: &Service, stop: &Bell) {
 /// `blink` grows for as long as nothing moves, so that a stopped peer does not keep the helper busy.
 fn look_in(state: &State, blink: &mut Duration) -> Rest {
     let counters = &state.port.counters;
+    state.port.doze_on_rings(false);
     if state.attended.take() & state.busy.take() {
         return Rest::For(NAP);
     }

@@ -148,7 +148,13 @@ impl Service {
 impl State {
     #[inline]
     fn serve(&self, depth: Depth) -> u32 {
-        let count = self.port.poll(depth);
+        let count = match self.port.poll_rings(self) {
+            0 => self.port.poll(depth),
+            count => {
+                self.port.heat_best_lane();
+                count + if depth == Depth::Hot { 0 } else { self.port.poll(depth) }
+            }
+        };
         if count > 0 {
             self.busy.set(true);
         }
@@ -210,6 +216,7 @@ impl State {
         let client = clients.get_mut(&sender).ok_or(Malformed::Field("sender"))?;
         let outcome = self.execute(client, requests);
         client.seal();
+        self.port.court(&client.link);
         if client.owes() && !std::mem::replace(&mut client.listed, true) {
             self.owed.borrow_mut().push(sender);
         }
@@ -263,6 +270,8 @@ impl Receiver for State {
                 from = Some(sender.name());
                 self.answer(sender, requests)
             }),
+            id::RING => self.port.receive_ring_notice(frame),
+            id::WAKE => Ok(()),
             id::GREETING => self.greet(frame),
             id::CALL => return self.port.receive_call(frame),
             _ => Err(Malformed::Field("kind")),
