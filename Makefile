@@ -15,8 +15,6 @@ PLUGIN = target/plugin/$(OMPI)
 DIST := target/dist
 NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
 PYTHON := '$(BTL_UCT_CACHE)/venv/bin/python'
-STUB = $(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -Wl,-z,nodelete -Wl,-Bsymbolic \
-	$$OMPI_CFLAGS ompi-plugin/stub.c
 
 MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
@@ -36,8 +34,7 @@ plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HE
 	$(CARGO) build --profile $(PROFILE) --locked --target-dir '$(CARGO_TARGET_DIR)' --features ompi-$(subst .,-,$(OMPI)); \
 	mkdir -p '$(PLUGIN)'; \
 	install -C -m 644 '$(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
-	$(STUB) -DSTUB_NAME=uctrs -o '$(PLUGIN)/mca_btl_uctrs.so'; \
-	$(STUB) -DSTUB_NAME=uct -o '$(PLUGIN)/libbtl_uct_preload.so'
+	CC='$(CC)' scripts/build-components '$(PLUGIN)'
 
 plugins: ## Build the plugin for both series
 	@set -e; for series in $(SERIES); do $(MAKE) plugin OMPI=$$series; done

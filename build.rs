@@ -2,7 +2,8 @@
 
 use std::env;
 
-const SHIM: [&str; 7] = ["component", "help", "host", "modex", "module", "parameters", "upcalls"];
+const SHIM: [&str; 8] =
+    ["component", "find", "help", "host", "modex", "module", "parameters", "upcalls"];
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");

@@ -61,8 +61,77 @@ typedef struct opal_proc_t opal_proc_t;
 
 #define BTL_UCT_ATOMIC_FLAG_FLOAT 2
 
+enum coll_uct_kind {
+  COLL_UCT_KIND_BARRIER,
+  COLL_UCT_KIND_BROADCAST,
+  COLL_UCT_KIND_REDUCE,
+  COLL_UCT_KIND_ALLREDUCE,
+  COLL_UCT_KIND_ALLGATHER,
+  COLL_UCT_KIND_ALLTOALL,
+};
+
+enum coll_uct_operator {
+  COLL_UCT_OPERATOR_SUM,
+  COLL_UCT_OPERATOR_MIN,
+  COLL_UCT_OPERATOR_MAX,
+};
+
+enum coll_uct_element {
+  COLL_UCT_ELEMENT_SIGNED,
+  COLL_UCT_ELEMENT_UNSIGNED,
+  COLL_UCT_ELEMENT_FLOAT,
+};
+
+enum spml_uct_atomic {
+  SPML_UCT_ATOMIC_ADD,
+  SPML_UCT_ATOMIC_AND,
+  SPML_UCT_ATOMIC_OR,
+  SPML_UCT_ATOMIC_XOR,
+  SPML_UCT_ATOMIC_SWAP,
+  SPML_UCT_ATOMIC_COMPARE_SWAP,
+};
+
+struct coll_uct_team;
+
 // One of a process's UCT workers: a context, or the one-sided service.
 struct PortId;
+
+struct spml_uct_context;
+
+// A parameter as the user typed it, and its default.
+struct coll_uct_value {
+  const char *typed;
+  const char *default_value;
+};
+
+struct coll_uct_parameters {
+  struct coll_uct_value priority;
+  struct coll_uct_value radix;
+  struct coll_uct_value size_limit;
+  struct coll_uct_value banks;
+  struct coll_uct_value communicators;
+  struct coll_uct_value barrier;
+  struct coll_uct_value allgather;
+};
+
+// A buffer that a rank does not use may be null.
+struct coll_uct_call {
+  enum coll_uct_kind kind;
+  int root;
+  // The bytes of one rank's contribution; in an all-to-all, to one rank.
+  size_t block;
+  const void *input;
+  void *output;
+  // For a reduction.
+  enum coll_uct_operator op;
+  enum coll_uct_element element;
+  size_t element_size;
+};
+
+// Starts the shim's request.
+struct coll_uct_request {
+  void (*complete)(struct coll_uct_request*);
+};
 
 // The numbers in a module, from `btl_eager_limit` on.
 struct btl_uct_module_limits {
@@ -108,6 +177,14 @@ struct btl_uct_job {
 
 typedef void (*btl_uct_error_callback)(mca_btl_base_module_t*, int32_t, opal_proc_t*, char*);
 
+typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
+                                      mca_btl_base_endpoint_t*,
+                                      void*,
+                                      mca_btl_base_registration_handle_t*,
+                                      void*,
+                                      void*,
+                                      int);
+
 // A parameter or a counter.
 struct btl_uct_description {
   const char *name;
@@ -118,13 +195,15 @@ struct btl_uct_description {
   uint8_t level;
 };
 
-typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
-                                      mca_btl_base_endpoint_t*,
-                                      void*,
-                                      mca_btl_base_registration_handle_t*,
-                                      void*,
-                                      void*,
-                                      int);
+// What the shim lends us of the host's OpenSHMEM.
+struct spml_uct_host {
+  // Gathers so many bytes from each PE.
+  int (*allgather)(void*, void*, int);
+  // Has the host pass a PE's key for an address to [`mca_spml_uct_learn_key`].
+  int (*fetch_key)(const void*, int);
+  // The OpenSHMEM routine that the program is in, or null.
+  const char *(*name_call)(void);
+};
 
 // Room for the host's `mca_btl_base_component_t`, which the shim fills in when the library loads.
 // It is defined here because the linker exports only what Rust defines.
@@ -170,6 +249,33 @@ struct btl_uct_descriptor_fields {
 
 
 
+// Returns the priority, and at 0 opens nothing. Call it before the launcher's exchange of addresses.
+// A fault ends the process.
+int mca_coll_uct_open(const struct coll_uct_parameters *parameters,
+                      bool is_listed);
+
+// No team is used afterwards.
+void mca_coll_uct_close(void);
+
+// Null if `number`, which is the same on all of the communicator's ranks, is past the limit.
+// `world_rank` takes `communicator` and one of its ranks, for as long as the team lives.
+struct coll_uct_team *mca_coll_uct_join(uint32_t number,
+                                        int rank,
+                                        int ranks,
+                                        void *communicator,
+                                        int (*world_rank)(void*, int));
+
+// Call it before the communicator's number is free for another.
+void mca_coll_uct_leave(struct coll_uct_team *team);
+
+// Whether a call is for us. It looks at neither buffer, and all ranks answer alike.
+bool mca_coll_uct_takes(const struct coll_uct_team *team, const struct coll_uct_call *call);
+
+// Does a call that we take. With a request it only starts it, and has read the input when it returns.
+void mca_coll_uct_run(const struct coll_uct_team *team,
+                      const struct coll_uct_call *call,
+                      struct coll_uct_request *request);
+
 // Makes a stub's component struct work as this library's own.
 void mca_btl_uct_adopt(mca_btl_base_component_3_0_0_t *component);
 
@@ -184,11 +290,6 @@ int mca_btl_uct_component_progress(void);
 int mca_btl_uct_register_error(mca_btl_base_module_t *_module, btl_uct_error_callback callback);
 
 int mca_btl_uct_finalize(mca_btl_base_module_t *_module);
-
-// The name is null past the last counter.
-struct btl_uct_description mca_btl_uct_counter(size_t index);
-
-uint64_t mca_btl_uct_count(size_t index);
 
 // Sets the defaults, but for the flags. A 0 is filled in from the lanes when the module opens.
 void mca_btl_uct_default_limits(struct btl_uct_module_limits *limits);
@@ -329,7 +430,15 @@ void mca_btl_uct_dump(mca_btl_base_module_t *_module,
                       mca_btl_base_endpoint_t *endpoint,
                       int _verbose);
 
+// The name is null past the last counter.
+struct btl_uct_description mca_btl_uct_counter(size_t index);
+
+uint64_t mca_btl_uct_count(size_t index);
+
 extern void btl_uct_shim_adopt(mca_btl_base_component_3_0_0_t *component);
+
+// For a component other than the BTL. The parameters are null unless `with_parameters`.
+extern void btl_uct_shim_describe_job(struct btl_uct_job *job, bool with_parameters);
 
 // Calls the host's handler for `tag`. False if there is none.
 extern bool btl_uct_shim_deliver(uint8_t tag,
@@ -349,10 +458,81 @@ extern struct btl_uct_name btl_uct_shim_name(opal_proc_t *process);
 
 extern void btl_uct_shim_set_bit(opal_bitmap_t *bitmap, size_t index);
 
-extern bool btl_uct_shim_publish(const uint8_t *card, size_t len);
+extern bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len);
 
 // What a peer published, to be freed; or null.
-extern uint8_t *btl_uct_shim_look_up(struct btl_uct_name name, size_t *len);
+extern uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len);
 
 // Shows `text` through the help system, once a job for each topic.
 extern void btl_uct_shim_show(const char *topic, const char *text);
+
+// Collective. A fault ends the process.
+void mca_spml_uct_open(struct spml_uct_host host);
+
+// Returns the key to give to other PEs, which lives until the close. The first segment is the heap,
+// and nothing is in it yet.
+const uint8_t *mca_spml_uct_register(void *start, size_t len, size_t *key_len);
+
+void mca_spml_uct_deregister(void *start);
+
+// Segments count from 0, in order of registration.
+void mca_spml_uct_learn_key(uint32_t segment, int pe, const uint8_t *key, size_t len);
+
+// Before the host's last barrier: any PE that has passed it may close its engine.
+void mca_spml_uct_take_leave(void);
+
+void mca_spml_uct_close(void);
+
+struct spml_uct_context *mca_spml_uct_create_context(bool threads);
+
+void mca_spml_uct_destroy_context(struct spml_uct_context *context);
+
+void mca_spml_uct_quiet(const struct spml_uct_context *context);
+
+void mca_spml_uct_fence(const struct spml_uct_context *context);
+
+// A `blocking` put has let go of its source when it returns.
+void mca_spml_uct_put(const struct spml_uct_context *context,
+                      void *target,
+                      size_t len,
+                      void *source,
+                      int pe,
+                      bool blocking);
+
+void mca_spml_uct_get(const struct spml_uct_context *context,
+                      void *source,
+                      size_t len,
+                      void *target,
+                      int pe,
+                      bool blocking);
+
+// The old value goes to `fetched` unless that is null: by the return if `blocking`, or by a quiet.
+void mca_spml_uct_atomic(const struct spml_uct_context *context,
+                         void *target,
+                         void *fetched,
+                         uint64_t operand,
+                         size_t size,
+                         int pe,
+                         enum spml_uct_atomic op,
+                         uint64_t expected,
+                         bool blocking);
+
+// A put, and once it has landed an addition to the 64-bit word at `signal` or a store into it.
+void mca_spml_uct_put_signal(const struct spml_uct_context *context,
+                             void *target,
+                             size_t len,
+                             void *source,
+                             void *signal,
+                             uint64_t operand,
+                             bool adds,
+                             int pe,
+                             bool blocking);
+
+// Where a PE's copy of a symmetric address is mapped, or null.
+void *mca_spml_uct_pointer(const void *address, int pe);
+
+// Stops the job unless a wait or a test could ever see another PE's store to `address`.
+void mca_spml_uct_check_wait(const void *address, int comparison, bool is_valid);
+
+// Stops the job with a message that names the running call.
+void mca_spml_uct_refuse(const char *what, const char *why);

@@ -2,10 +2,8 @@
 #include "component.h"
 #include "host.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 _Static_assert(sizeof(mca_btl_base_component_t) == sizeof(struct btl_uct_component_storage), "component size");
 extern mca_btl_base_component_t mca_btl_uct_component;
@@ -47,21 +45,35 @@ static int register_instance(struct instance *instance)
     return OPAL_SUCCESS;
 }
 
-/* The host's help system cannot be trusted here. A job that did not ask for us hears nothing. */
-static void refuse(const struct instance *instance)
+static struct btl_uct_job describe_job(bool threads)
 {
-    const char *rank = getenv("PMIX_RANK");
-    if (!btl_list_has(name_of(instance))) {
-        return;
+    opal_process_name_t self = host.opal_proc_local_get()->proc_name;
+    return (struct btl_uct_job){
+        .name = {.job = self.jobid, .rank = self.vpid},
+        .host_name = host.opal_process_info->nodename,
+        .host_version = host.version,
+        .ranks = modex_job_size(),
+        .local_ranks = host.opal_process_info->num_local_peers + 1,
+        .threads = threads || *host.opal_uses_threads,
+    };
+}
+
+uint32_t btl_uct_shim_meet_host(void)
+{
+    if ((refusal = host_bind())) {
+        host_refuse(refusal);
     }
-    if (rank && strcmp(rank, "0")) {
-        /* Rank 0 ends the job meanwhile, unless its node has the right plugin. */
-        sleep(3);
+    return host.opal_proc_local_get()->proc_name.vpid;
+}
+
+void btl_uct_shim_describe_job(struct btl_uct_job *job, bool with_parameters)
+{
+    *job = describe_job(false);
+    if (with_parameters) {
+        parameters_read(job->parameters);
+        counters_register("uct");
+        help_prepare();
     }
-    fprintf(stderr, "btl/uct: %s\n", refusal);
-    /* 5.0's launcher can hang if a rank exits while another is still connecting to it. */
-    sleep(1);
-    _exit(1);
 }
 
 static mca_btl_base_module_t **init_instance(struct instance *instance, int *count, bool threads)
@@ -71,20 +83,15 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         return NULL;
     }
     if (refusal) {
-        refuse(instance);
+        /* A job that did not ask for us hears nothing. */
+        if (btl_list_has(name_of(instance))) {
+            host_refuse(refusal);
+        }
         return NULL;
     }
-    opal_process_name_t self = host.opal_proc_local_get()->proc_name;
-    struct btl_uct_job job = {
-        .name = {.job = self.jobid, .rank = self.vpid},
-        .host_name = host.opal_process_info->nodename,
-        .host_version = host.version,
-        .btl_list = btl_list(),
-        .component_name = name_of(instance),
-        .ranks = modex_job_size(),
-        .local_ranks = host.opal_process_info->num_local_peers + 1,
-        .threads = threads || *host.opal_uses_threads,
-    };
+    struct btl_uct_job job = describe_job(threads);
+    job.btl_list = btl_list();
+    job.component_name = name_of(instance);
     memcpy(job.parameters, instance->parameters, sizeof job.parameters);
 
     /* The host frees the array. */

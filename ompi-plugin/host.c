@@ -1,44 +1,9 @@
 /* Finds the host's symbols, and checks that it is a host that we were built for. */
-#define _GNU_SOURCE
 #include "host.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
-#include <string.h>
 
 struct host host;
-
-struct search {
-    const char *library;
-    const char *path;
-};
-
-static int match_library(struct dl_phdr_info *loaded, size_t size, void *data)
-{
-    struct search *search = data;
-    const char *file = strrchr(loaded->dlpi_name, '/');
-    (void) size;
-    if (file && 0 == strncmp(file + 1, search->library, strlen(search->library))) {
-        search->path = loaded->dlpi_name;
-    }
-    return search->path != NULL;
-}
-
-void *host_find(const char *name)
-{
-    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
-    void *symbol = dlsym(RTLD_DEFAULT, name);
-    for (size_t i = 0; !symbol && i < sizeof libraries / sizeof *libraries; i++) {
-        struct search search = {.library = libraries[i]};
-        void *library = dl_iterate_phdr(match_library, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-        if (library) {
-            symbol = dlsym(library, name);
-            dlclose(library);
-        }
-    }
-    return symbol;
-}
 
 const void *host_parameter(const char *framework, const char *component, const char *name)
 {

@@ -1,5 +1,4 @@
-/* The host's symbols. They are looked up at run time and never linked, so that the plugin loads into
- * any Open MPI, even one that Python opened privately, and can say so if it is the wrong one. */
+/* The host's symbols that the plugin uses, and what the files of its shim share. */
 #pragma once
 
 #include "opal_config.h"
@@ -16,6 +15,7 @@
 #include "opal/util/show_help.h"
 
 #include "btl_uct.h"
+#include "find.h"
 
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
 #    include "opal/mca/pmix/pmix.h"
@@ -42,13 +42,12 @@ extern bool opal_progress_yield_when_idle;
     X(opal_convertor_pack) X(opal_proc_local_get) X(opal_proc_for_name) X(opal_process_info)       \
     X(opal_output_get_verbosity) X(opal_progress_yield_when_idle) X(opal_uses_threads)             \
     X(opal_object_t_class) X(opal_free_list_item_t_class) X(opal_proc_t_class)                     \
-    X(opal_convertor_t_class) SERIES_SYMBOLS(X)
+    X(opal_convertor_t_class) X(mca_base_var_register) X(opal_progress) X(opal_progress_register)   \
+    SERIES_SYMBOLS(X)
 
 /* Each member points to the host's symbol of its name. */
 extern struct host {
-#define MEMBER(name) __typeof__(name) *name;
-    HOST_SYMBOLS(MEMBER)
-#undef MEMBER
+    HOST_SYMBOLS(POINTER_TO)
     const char *version;
     /* libmpi's, and null without it. */
     const volatile int32_t *mpi_state;
@@ -56,8 +55,6 @@ extern struct host {
 
 /* Fills in `host`. Returns null, or why this host cannot run the plugin. */
 const char *host_bind(void);
-/* A symbol of the host's libraries, or null. */
-void *host_find(const char *name);
 /* The storage of the parameter `framework`_`component`_`name`, or null if there is none. */
 const void *host_parameter(const char *framework, const char *component, const char *name);
 
@@ -83,4 +80,6 @@ struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module);
 extern mca_btl_base_module_t *module_in_use;
 
 void parameters_register(struct instance *instance);
+/* The values of btl_uct_*, whether or not the BTL is loaded. They last until the next call. */
+void parameters_read(const char *values[BTL_UCT_PARAMETERS]);
 void counters_register(const char *component_name);

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-static char KEY[] = "btl.uct.card";
-
 #if OPAL_MAJOR_VERSION == 4
 
 static void destruct(opal_value_t *value)
@@ -15,9 +13,9 @@ static void destruct(opal_value_t *value)
     free(value);
 }
 
-bool btl_uct_shim_publish(const uint8_t *card, size_t len)
+bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len)
 {
-    opal_value_t value = {.key = KEY, .type = OPAL_BYTE_OBJECT, .data.bo = {.bytes = (uint8_t *) card, .size = len}};
+    opal_value_t value = {.key = (char *) key, .type = OPAL_BYTE_OBJECT, .data.bo = {.bytes = (uint8_t *) card, .size = len}};
     return OPAL_SUCCESS == host.opal_pmix->put(OPAL_PMIX_GLOBAL, &value);
 }
 
@@ -27,9 +25,9 @@ static opal_value_t *fetch(opal_process_name_t name, const char *key)
     return OPAL_SUCCESS == host.opal_pmix->get(&name, key, NULL, &value) ? value : NULL;
 }
 
-uint8_t *btl_uct_shim_look_up(struct btl_uct_name name, size_t *len)
+uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len)
 {
-    opal_value_t *value = fetch((opal_process_name_t){.jobid = name.job, .vpid = name.rank}, KEY);
+    opal_value_t *value = fetch((opal_process_name_t){.jobid = name.job, .vpid = name.rank}, key);
     if (!value) {
         return NULL;
     }
@@ -53,18 +51,18 @@ uint32_t modex_job_size(void)
 
 #else
 
-bool btl_uct_shim_publish(const uint8_t *card, size_t len)
+bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len)
 {
     pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {.bytes = (char *) card, .size = len}};
-    return PMIX_SUCCESS == host.PMIx_Put(PMIX_GLOBAL, KEY, &value);
+    return PMIX_SUCCESS == host.PMIx_Put(PMIX_GLOBAL, key, &value);
 }
 
-uint8_t *btl_uct_shim_look_up(struct btl_uct_name name, size_t *len)
+uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len)
 {
     pmix_proc_t process = {.rank = name.rank};
     pmix_value_t *value = NULL;
     host.opal_pmix_convert_jobid(process.nspace, name.job);
-    if (PMIX_SUCCESS != host.PMIx_Get(&process, KEY, NULL, 0, &value) || !value) {
+    if (PMIX_SUCCESS != host.PMIx_Get(&process, key, NULL, 0, &value) || !value) {
         return NULL;
     }
     uint8_t *card = (uint8_t *) value->data.bo.bytes;

@@ -10,26 +10,35 @@ static const char *const GENERIC[] = {
     "put_alignment", "rdma_pipeline_send_length", "rdma_pipeline_frag_size", "min_rdma_pipeline_size", "latency", "bandwidth",
 };
 
+static bool is_set_by_user(const mca_base_var_t *variable)
+{
+    return variable->mbv_storage && variable->mbv_source != MCA_BASE_VAR_SOURCE_DEFAULT;
+}
+
+/* A string, a number or a switch as text, to be freed; or null. */
+static char *text_of(const mca_base_var_t *variable)
+{
+    const mca_base_var_storage_t *value = variable->mbv_storage;
+    char number[32];
+    if (variable->mbv_type == MCA_BASE_VAR_TYPE_STRING) {
+        return value->stringval ? strdup(value->stringval) : NULL;
+    }
+    snprintf(number, sizeof number, "%d", variable->mbv_type == MCA_BASE_VAR_TYPE_BOOL ? value->boolval : value->intval);
+    return strdup(number);
+}
+
 /* Copies a value that the user gave to a parameter of another `uct` component. */
 static void inherit(const mca_base_var_t *ours, const mca_base_var_t *theirs)
 {
-    const mca_base_var_storage_t *value = theirs->mbv_storage;
-    char number[32];
-    if (!value || theirs->mbv_source == MCA_BASE_VAR_SOURCE_DEFAULT || ours->mbv_source != MCA_BASE_VAR_SOURCE_DEFAULT) {
+    if (!is_set_by_user(theirs) || is_set_by_user(ours)) {
         return;
     }
     if (ours->mbv_type != MCA_BASE_VAR_TYPE_STRING) {
-        memcpy(ours->mbv_storage, value, ours->mbv_type == MCA_BASE_VAR_TYPE_SIZE_T ? sizeof(size_t) : sizeof(int));
+        memcpy(ours->mbv_storage, theirs->mbv_storage, ours->mbv_type == MCA_BASE_VAR_TYPE_SIZE_T ? sizeof(size_t) : sizeof(int));
         return;
     }
-    const char *text = number;
-    if (theirs->mbv_type == MCA_BASE_VAR_TYPE_STRING) {
-        text = value->stringval;
-    } else {
-        snprintf(number, sizeof number, "%d", theirs->mbv_type == MCA_BASE_VAR_TYPE_BOOL ? value->boolval : value->intval);
-    }
     free(ours->mbv_storage->stringval);
-    ours->mbv_storage->stringval = text ? strdup(text) : NULL;
+    ours->mbv_storage->stringval = text_of(theirs);
 }
 
 /* Makes btl_uct_NAME set btl_uctrs_NAME. */
@@ -60,6 +69,35 @@ void parameters_register(struct instance *instance)
     }
     for (size_t i = 0; second_name && i < sizeof GENERIC / sizeof *GENERIC; i++) {
         answer_to_first_name(GENERIC[i]);
+    }
+}
+
+/* What the user gave to a parameter, to be freed; or null. `storage` is for the host to keep it in. */
+static char *typed_value(struct btl_uct_description parameter, char **storage)
+{
+    const mca_base_var_t *variable;
+    char name[100];
+    int index = host.mca_base_var_find("opal", "btl", "uctrs", parameter.name);
+    index = index >= 0 ? index : host.mca_base_var_find("opal", "btl", "uct", parameter.name);
+    if (index < 0) {
+        *storage = (char *) parameter.default_value;
+        index = host.mca_base_var_register("opal", "btl", "uct", parameter.name, parameter.help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
+                                           OPAL_INFO_LVL_1 + parameter.level - 1, MCA_BASE_VAR_SCOPE_READONLY, storage);
+    }
+    if (index >= 0 && OPAL_SUCCESS == host.mca_base_var_get(index, &variable)) {
+        return is_set_by_user(variable) ? text_of(variable) : NULL;
+    }
+    /* A stock btl/uct that has been closed keeps the name for its own type. */
+    snprintf(name, sizeof name, "OMPI_MCA_btl_uct_%s", parameter.name);
+    return getenv(name) ? strdup(getenv(name)) : NULL;
+}
+
+void parameters_read(const char *values[BTL_UCT_PARAMETERS])
+{
+    static char *storage[BTL_UCT_PARAMETERS], *typed[BTL_UCT_PARAMETERS];
+    for (size_t i = 0; i < BTL_UCT_PARAMETERS; i++) {
+        free(typed[i]);
+        values[i] = typed[i] = typed_value(mca_btl_uct_parameter(i), &storage[i]);
     }
 }
 

@@ -111,3 +111,13 @@ bool btl_uct_shim_watch_memory(opal_mem_hooks_callback_fn_t *released, bool on)
            && needed == (host.opal_mem_hooks_support_level() & needed)
            && OPAL_SUCCESS == host.opal_mem_hooks_register_release(released, NULL);
 }
+
+void btl_uct_shim_add_progress(int (*progress)(void))
+{
+    host.opal_progress_register(progress);
+}
+
+void btl_uct_shim_progress(void)
+{
+    host.opal_progress();
+}

@@ -146,12 +146,13 @@ class Job:
         return {"pml": "ob1", "osc": "rdma", "btl": f"self,{shared}"}
 
     def _loading(self) -> Settings:
+        wants_others = self.mca.get("spml") == "uct" or any(n.startswith("coll") for n in self.mca)
+        path = component_path(self.host) if wants_others or self.btl is Btl.INSTALLED else {}
         if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):
-            return {}
+            return path
         if self.host.series == "4.1" or self.btl is Btl.UCTRS:
             return component_path(self.host)
-        stub = {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so"))}
-        return {**stub, **component_path(self.host)} if self.btl is Btl.INSTALLED else stub
+        return {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so")), **path}
 
 
 def component_path(host: Host) -> Settings:

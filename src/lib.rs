@@ -6,6 +6,7 @@
 mod abi;
 pub mod connect;
 pub mod engine;
+pub mod schedule;
 pub mod select;
 pub mod uct;
 pub mod wire;

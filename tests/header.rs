@@ -8,6 +8,7 @@ fn committed_header_equals_cbindgens_output() {
     let sources = cbindgen::Builder::new()
         .with_config(config)
         .with_src("src/abi/mod.rs")
+        .with_src("src/schedule/combine.rs")
         .with_src("src/wire/name.rs");
     let mut written = Vec::new();
     sources.generate().unwrap().write(&mut written);

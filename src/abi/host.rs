@@ -5,12 +5,14 @@ use super::parcel::{Parcel, Pool};
 use super::shim;
 use super::types::*;
 use super::{endpoint_of, engine};
-use crate::engine::{Fault, Host, Phase};
+use crate::engine::{Fault, Host, Peer, Phase};
 use crate::wire::{Malformed, Name};
 use parking_lot::Mutex;
-use std::ffi::CString;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
 use std::io::Write;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -23,7 +25,24 @@ pub static ERROR_CALLBACK: Mutex<ErrorCallback> = Mutex::new(None);
 /// Set once the layers above us are gone, so that nothing may call up into them.
 pub static CLOSING: AtomicBool = AtomicBool::new(false);
 
+/// Set once other ranks may close their engines, although MPI is still running.
+pub static PEERS_MAY_LEAVE: AtomicBool = AtomicBool::new(false);
+/// The cards that did not come through the launcher.
+pub static LATE_CARDS: Mutex<BTreeMap<Name, Vec<u8>>> = Mutex::new(BTreeMap::new());
+
+pub const CARD: &CStr = c"btl.uct.card";
+
 pub struct Ompi;
+
+impl Ompi {
+    /// A peer that the job cannot go on without.
+    #[cold]
+    pub fn reach(name: Name) -> Arc<Peer> {
+        let unreachable = |why| Fault::Unreachable { peer: name, why };
+        let peer = engine().peer(name).and_then(|peer| peer.map_err(unreachable));
+        peer.unwrap_or_else(|fault| give_up(&fault))
+    }
+}
 
 impl Host for Ompi {
     type Sent = *mut Parcel;
@@ -64,14 +83,7 @@ impl Host for Ompi {
     }
 
     fn card_of(&self, peer: Name) -> Option<Vec<u8>> {
-        let mut len = 0;
-        // SAFETY: the shim returns null, or `len` bytes from malloc that are ours.
-        unsafe {
-            let card = ptr::NonNull::new(shim::btl_uct_shim_look_up(peer, &mut len))?.as_ptr();
-            let copy = std::slice::from_raw_parts(card, len).to_vec();
-            libc::free(card.cast());
-            Some(copy)
-        }
+        LATE_CARDS.lock().get(&peer).cloned().or_else(|| look_up(CARD, peer))
     }
 
     /// The host's callback ends the job, unless it tolerates failed ranks. It then has no way to
@@ -107,12 +119,12 @@ impl Host for Ompi {
 
     fn trace(&self, line: std::fmt::Arguments) {
         if shim::btl_uct_shim_is_verbose() {
-            say(format_args!("rank {}: {line}", super::component::RANK.load(Relaxed)));
+            say(format_args!("rank {}: {line}", super::lifetime::RANK.load(Relaxed)));
         }
     }
 
     fn phase(&self) -> Phase {
-        match shim::btl_uct_shim_is_running() {
+        match shim::btl_uct_shim_is_running() && !PEERS_MAY_LEAVE.load(Relaxed) {
             _ if CLOSING.load(Relaxed) => Phase::Closing,
             true => Phase::Running,
             false => Phase::Unknown,
@@ -128,6 +140,32 @@ impl Host for Ompi {
 #[cold]
 fn endpoint_named(name: Name) -> *mut mca_btl_base_endpoint_t {
     engine().peer(name).ok().and_then(Result::ok).map_or(ptr::null_mut(), |peer| endpoint_of(&peer))
+}
+
+pub fn publish(key: &CStr, bytes: &[u8]) {
+    // SAFETY: the shim copies both.
+    let published =
+        unsafe { shim::btl_uct_shim_publish(key.as_ptr(), bytes.as_ptr(), bytes.len()) };
+    assert!(published, "the launcher refused this rank's addresses");
+}
+
+pub fn look_up(key: &CStr, peer: Name) -> Option<Vec<u8>> {
+    let mut len = 0;
+    // SAFETY: the shim returns null, or `len` bytes from malloc that are ours.
+    unsafe {
+        let card =
+            ptr::NonNull::new(shim::btl_uct_shim_look_up(key.as_ptr(), peer, &mut len))?.as_ptr();
+        let copy = std::slice::from_raw_parts(card, len).to_vec();
+        libc::free(card.cast());
+        Some(copy)
+    }
+}
+
+/// Ends the job for a fault that nothing can recover from.
+#[cold]
+pub fn give_up(fault: &Fault) -> ! {
+    Ompi.fail(fault, true);
+    stop()
 }
 
 /// Writes a line in one piece, so that those of several ranks do not mix.

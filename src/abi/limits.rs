@@ -40,7 +40,7 @@ pub extern "C" fn mca_btl_uct_default_limits(limits: &mut ModuleLimits) {
 
 pub fn check(limits: &ModuleLimits) -> Result<(), Fault> {
     let refuse = |parameter, value: usize, valid: String| {
-        Err(Fault::Setting { parameter, value: value.to_string(), valid })
+        Err(Fault::Setting { framework: "btl", parameter, value: value.to_string(), valid })
     };
     for (name, value) in
         [("eager_limit", limits.eager_limit), ("max_send_size", limits.max_send_size)]

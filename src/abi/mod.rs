@@ -1,12 +1,14 @@
-//! The `mca_btl_uct_*` entry points, and the calls back into the C shim.
+//! The entry points of the BTL, OpenSHMEM and the collectives, and the calls back into the C shim.
 //!
-//! Each entry point has the type of its slot in Open MPI's BTL module, and its caller keeps the rules
+//! Each `mca_btl_uct_*` one has the type of its slot in Open MPI's BTL module, and its caller keeps the rules
 //! in `opal/mca/btl/btl.h`. A panic names its place and aborts: it never unwinds into C.
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod coll;
 mod component;
 mod host;
+mod lifetime;
 mod limits;
 mod messages;
 mod onesided;
@@ -14,20 +16,23 @@ mod parameters;
 mod parcel;
 mod peers;
 mod relock;
+mod report;
 mod shim;
+mod shmem;
 mod types;
+mod value;
 
 use crate::engine::{Engine, Peer};
 use host::Ompi;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use types::mca_btl_base_endpoint_t;
 
-/// Set before the host gets the module, and cleared when it finalizes it.
+/// Set while any component is open.
 static ENGINE: AtomicPtr<Engine<Ompi>> = AtomicPtr::new(std::ptr::null_mut());
 
 #[inline(always)]
 fn running() -> Option<&'static Engine<Ompi>> {
-    // SAFETY: the host makes no other call while it finalizes the module.
+    // SAFETY: the host makes no other call while it closes the last component.
     unsafe { ENGINE.load(Relaxed).as_ref() }
 }
 

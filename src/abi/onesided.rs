@@ -11,7 +11,8 @@ use crate::uct::Span;
 use crate::wire::{Atomic, AtomicOp, Handle, Width};
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// The handle of every buffer that no peer will touch.
 static LOCAL_ONLY: Handle = Handle::UNKNOWN;
@@ -28,6 +29,26 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// # Safety
+    /// `flag` stays in place until it has been set.
+    pub unsafe fn raising(flag: &AtomicBool) -> Self {
+        unsafe extern "C" fn raise(
+            _: *mut mca_btl_base_module_t,
+            _: *mut mca_btl_base_endpoint_t,
+            _: *mut c_void,
+            _: *mut mca_btl_base_registration_handle_t,
+            flag: *mut c_void,
+            _: *mut c_void,
+            _: c_int,
+        ) {
+            // SAFETY: `raising`'s caller keeps the flag.
+            unsafe { &*flag.cast::<AtomicBool>() }.store(true, Release);
+        }
+        let (endpoint, local, local_handle, data) = Default::default();
+        let context = ptr::from_ref(flag).cast_mut().cast();
+        Self { callback: Some(raise), endpoint, local, local_handle, context, data }
+    }
+
     #[inline]
     pub fn call(self) {
         if let Some(callback) = self.callback {

@@ -1,9 +1,9 @@
 //! The `btl_uct_*` parameters. All are text to the host, which would read a mistyped number as 0.
 
+use super::value::Value;
 use crate::engine::Fault;
 use crate::wire::MAX_CONTEXTS;
 use std::ffi::{CStr, c_char};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// A parameter or a counter.
@@ -28,8 +28,8 @@ const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
     ("peer_timeout\0", c"30", 4, c"Seconds after which a silent TCP network, or a peer whose UCX acknowledges no connection request, is an error (1 to 86400)"),
     ("num_contexts_per_module\0", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
     ("bind_threads_to_contexts\0", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
-    ("async_progress\0", c"true", 3, c"Whether a helper thread, started with the first window, serves one-sided operations while the program computes"),
-    ("node_rings\0", c"16", 5, c"The most peers on the node that get a shared ring of 128 KiB, in each direction, once they have been sent 32 messages. The others use UCX's queue (0 to 1024)"),
+    ("async_progress\0", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations and advances non-blocking collectives while the program computes"),
+    ("node_rings\0", c"16", 5, c"The most shared rings of 128 KiB that each context, and the one-sided service, writes and reads. A link within the node gets one after 32 frames, and the others use UCX's queue (0 to 1024)"),
     ("disable_ucx_memory_hooks\0", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
     ("report\0", c"0", 2, c"1 prints versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
 ];
@@ -60,18 +60,10 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// `values` are in the order of the table. An empty one means the default.
+    /// `values` are in the order of the table.
     pub fn parse(values: [String; BTL_UCT_PARAMETERS]) -> Result<Self, Fault> {
         let mut values = values.into_iter().zip(TABLE).map(|(typed, (name, default, ..))| {
-            let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'');
-            Value {
-                name: name.trim_end_matches('\0'),
-                text: if typed.is_empty() {
-                    default.to_string_lossy().into()
-                } else {
-                    typed.into()
-                },
-            }
+            Value::new("btl", name.trim_end_matches('\0'), &typed, &default.to_string_lossy())
         });
         let mut next = || values.next().expect("each field has a row in the table");
         Ok(Self {
@@ -87,36 +79,5 @@ impl Parameters {
             own_memory_hooks: next().switch()?,
             report: next().level(2)?,
         })
-    }
-}
-
-struct Value {
-    name: &'static str,
-    text: String,
-}
-
-impl Value {
-    fn number(&self, valid: RangeInclusive<u64>) -> Result<u64, Fault> {
-        self.text
-            .parse()
-            .ok()
-            .filter(|number| valid.contains(number))
-            .ok_or_else(|| self.refuse(format!("{} to {}", valid.start(), valid.end())))
-    }
-
-    fn switch(&self) -> Result<bool, Fault> {
-        match self.text.to_lowercase().as_str() {
-            "1" | "true" | "t" | "yes" | "y" | "on" | "enabled" => Ok(true),
-            "0" | "false" | "f" | "no" | "n" | "off" | "disabled" => Ok(false),
-            _ => Err(self.refuse("true, false, 1, 0, yes, no, on, off".into())),
-        }
-    }
-
-    fn level(&self, highest: u64) -> Result<u64, Fault> {
-        self.switch().map(u64::from).or_else(|_| self.number(0..=highest))
-    }
-
-    fn refuse(&self, valid: String) -> Fault {
-        Fault::Setting { parameter: self.name, value: format!("\"{}\"", self.text), valid }
     }
 }

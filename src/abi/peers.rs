@@ -2,7 +2,7 @@
 
 use super::host::{self, Ompi};
 use super::types::*;
-use super::{component, endpoint_of, engine, limits, peer_of, running, shim};
+use super::{component, endpoint_of, engine, limits, peer_of, report, running, shim};
 use crate::engine::Host;
 use crate::wire::Name;
 use std::ffi::c_int;
@@ -73,11 +73,11 @@ pub unsafe extern "C" fn mca_btl_uct_dump(
 ) {
     let engine = engine();
     if endpoint.is_null() {
-        component::print_routes(engine);
+        report::print_routes(engine);
     } else {
         // SAFETY: the host passes one of our endpoints.
         let peer = unsafe { peer_of(endpoint) };
         host::say(format_args!("to {}: {}", peer.name, peer.route.describe(engine.plan())));
     }
-    component::print_counts(engine);
+    report::print_counts(engine);
 }

@@ -1,8 +1,9 @@
 //! What the shim in `ompi-plugin/` defines for us. Every difference between series is behind these.
 
+use super::lifetime::Job;
 use super::types::*;
 use crate::wire::Name;
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 /// Where a convertor keeps what tells its next byte, so that a small send needs no call to find it.
 #[repr(C)]
@@ -44,6 +45,14 @@ unsafe extern "C" {
 
     pub fn btl_uct_shim_adopt(component: *mut mca_btl_base_component_3_0_0_t);
 
+    /// Finds the host's symbols and returns this process's rank. A wrong host ends the process.
+    pub safe fn btl_uct_shim_meet_host() -> u32;
+    /// For a component other than the BTL. The parameters are null unless `with_parameters`.
+    pub fn btl_uct_shim_describe_job(job: *mut Job, with_parameters: bool);
+    /// Has the host call `progress` whenever it makes progress, for as long as it runs.
+    pub safe fn btl_uct_shim_add_progress(progress: extern "C" fn() -> c_int);
+    pub safe fn btl_uct_shim_progress();
+
     /// Calls the host's handler for `tag`. False if there is none.
     pub fn btl_uct_shim_deliver(
         tag: u8,
@@ -59,9 +68,9 @@ unsafe extern "C" {
     pub fn btl_uct_shim_name(process: *mut opal_proc_t) -> Name;
     pub safe fn btl_uct_shim_process(name: Name) -> *mut opal_proc_t;
     pub fn btl_uct_shim_set_bit(bitmap: *mut opal_bitmap_t, index: usize);
-    pub fn btl_uct_shim_publish(card: *const u8, len: usize) -> bool;
+    pub fn btl_uct_shim_publish(key: *const c_char, card: *const u8, len: usize) -> bool;
     /// What a peer published, to be freed; or null.
-    pub fn btl_uct_shim_look_up(name: Name, len: *mut usize) -> *mut u8;
+    pub fn btl_uct_shim_look_up(key: *const c_char, name: Name, len: *mut usize) -> *mut u8;
 
     /// Shows `text` through the help system, once a job for each topic.
     pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char);

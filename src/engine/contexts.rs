@@ -52,15 +52,15 @@ impl<H: Host> Slot<H> {
         shared: &Arc<Shared<H>>,
         index: usize,
         opened: Opened,
-    ) -> Result<Box<Self>, Fault> {
+    ) -> Result<Arc<Self>, Fault> {
         let port = Port::new(shared.fabric.clone(), PortId::context(index), opened)?;
         let counters = port.counters.clone();
         // SAFETY: the context owns its port and all that was made from it, and lends out none of it.
         let context = unsafe {
             Guarded::new(Context::new(port, shared.clone()), shared.fabric.settings.threads)
         };
-        let slot = Box::new(Self { context, busy: false.into(), counters });
-        // SAFETY: the context stays in its box, and owns the port.
+        let slot = Arc::new(Self { context, busy: false.into(), counters });
+        // SAFETY: the context stays in its `Arc`, and owns the port.
         slot.context.with(|context| unsafe { context.port.listen(context) })?;
         Ok(slot)
     }
@@ -85,6 +85,21 @@ impl<H: Host> Slot<H> {
         self.context.with(|context| self.enter(caller, context, work))
     }
 
+    /// Runs `work` on the context, for a thread of the program that is in no callback.
+    #[inline]
+    pub fn visit<R>(&self, work: impl FnOnce(&Context<H>) -> R) -> R {
+        CALLER.with(|caller| self.with(caller, work))
+    }
+
+    /// Runs `work` on the context for the helper thread, unless another thread is in it.
+    pub fn look_in<R>(&self, work: impl FnOnce(&Context<H>) -> R) -> Option<R> {
+        self.context.try_with(work)
+    }
+
+    pub fn contend(&self) {
+        self.context.contend();
+    }
+
     fn try_progress(&self, caller: &Caller, depth: Depth) -> u32 {
         self.context
             .try_with(|context| self.enter(caller, context, |context| context.progress(depth)))
@@ -105,7 +120,7 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     fn only_context(&self) -> Option<&Context<H>> {
         // SAFETY: without threads the context is not contended.
-        (!self.threads).then(|| unsafe { self.first.context.assume_held() })
+        (!self.threads.load(Relaxed)).then(|| unsafe { self.first.context.assume_held() })
     }
 
     fn held_context(&self, caller: &Caller) -> Option<&Context<H>> {
@@ -123,7 +138,13 @@ impl<H: Host> Engine<H> {
         })
     }
 
-    fn own_slot(&self, caller: &Caller) -> &Slot<H> {
+    #[inline]
+    pub(super) fn callers_slot(&self) -> &Arc<Slot<H>> {
+        assert!(self.threads.load(Relaxed), "the contexts are locked");
+        CALLER.with(|caller| self.own_slot(caller))
+    }
+
+    fn own_slot(&self, caller: &Caller) -> &Arc<Slot<H>> {
         let number = caller.number.get().unwrap_or_else(|| self.threads_seen.fetch_add(1, Relaxed));
         caller.number.set(Some(number + usize::from(!self.shared.fabric.settings.bind_threads)));
         let Some(other) = (number % (self.others.len() + 1)).checked_sub(1) else {
@@ -137,7 +158,7 @@ impl<H: Host> Engine<H> {
                 .inspect_err(|fault| self.shared.host.fail(fault, true))
                 .ok()
         };
-        self.others[other].get_or_init(open).as_deref().unwrap_or(&self.first)
+        self.others[other].get_or_init(open).as_ref().unwrap_or(&self.first)
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot<H>> {
@@ -150,18 +171,16 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
-        // SAFETY: without threads the pace is not contended.
-        let pace = unsafe { self.pace.assume_held() };
-        let is_usual = pace.count() && !self.service.is_due(Depth::Hot);
+        let is_usual = context.pace.count() && !self.service.is_due(Depth::Hot);
         is_usual
             .then(|| context.progress_express())
             .flatten()
-            .unwrap_or_else(|| self.progress_fully(context, pace))
+            .unwrap_or_else(|| self.progress_fully(context))
     }
 
     #[inline(never)]
-    fn progress_fully(&self, context: &Context<H>, pace: &Pace) -> u32 {
-        let depth = pace.depth(context.port.needed_depth() != Depth::Hot);
+    fn progress_fully(&self, context: &Context<H>) -> u32 {
+        let depth = context.pace.depth(context.port.needed_depth() != Depth::Hot);
         context.progress(depth) + self.serve(depth, context.port.is_polling())
     }
 
@@ -178,7 +197,7 @@ impl<H: Host> Engine<H> {
                 .number
                 .get()
                 .filter(|_| self.shared.fabric.settings.bind_threads)
-                .map(|_| self.own_slot(caller));
+                .map(|_| &**self.own_slot(caller));
             let is_due = |slot: &&Slot<H>| {
                 let ours = own.is_none_or(|own| ptr::eq(own, *slot));
                 ptr::eq(*slot, &*self.first)
@@ -194,7 +213,7 @@ impl<H: Host> Engine<H> {
     /// queued, because the host can reorder only so many messages.
     #[inline(always)]
     pub fn keep_others_moving(&self) {
-        if self.threads {
+        if self.threads.load(Relaxed) {
             self.sweep_now_and_then();
         }
     }

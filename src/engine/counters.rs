@@ -37,10 +37,15 @@ counters! {
     Rings c"rings" c"Links within the node that moved to a ring of their own",
     Contexts c"contexts" c"Device contexts opened",
     Queued c"queued" c"Messages that had to wait in a queue",
+    MappedOperations c"mapped_operations" c"OpenSHMEM puts, gets and atomics that the CPU did on mapped memory",
+    Collectives c"collectives" c"Collectives that coll/uct ran",
+    CollectiveFrames c"collective_frames" c"Frames that they sent to ranks whose banks are not mapped",
+    HelperCollectiveTasks c"helper_collective_tasks" c"Tasks of non-blocking collectives that the helper thread did",
 }
 
 /// One writer at a time, under the lock of whatever owns the counts; readers need none.
 #[derive(Default)]
+#[repr(align(128))]
 pub struct Counters([AtomicU64; Counter::ALL.len()]);
 
 impl Counters {
@@ -48,6 +53,16 @@ impl Counters {
     pub fn add(&self, counter: Counter, amount: usize) {
         let count = &self.0[counter as usize];
         count.store(count.load(Relaxed) + amount as u64, Relaxed);
+    }
+
+    /// The same, for counts that several `threads` may write.
+    #[inline(always)]
+    pub fn add_among(&self, threads: bool, counter: Counter, amount: usize) {
+        if threads {
+            self.0[counter as usize].fetch_add(amount as u64, Relaxed);
+        } else {
+            self.add(counter, amount);
+        }
     }
 
     pub fn get(&self, counter: Counter) -> u64 {

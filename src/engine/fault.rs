@@ -8,8 +8,8 @@ use crate::wire::{Malformed, Name};
 pub enum Fault {
     #[error(transparent)]
     Selection(#[from] select::Error),
-    #[error("btl_uct_{parameter} is {value}.\nValid values: {valid}.")]
-    Setting { parameter: &'static str, value: String, valid: String },
+    #[error("{framework}_uct_{parameter} is {value}.\nValid values: {valid}.")]
+    Setting { framework: &'static str, parameter: &'static str, value: String, valid: String },
     #[error("This process has loaded UCX {0}, and UCX {oldest} or later is needed.", oldest = Version::OLDEST)]
     OldUcx(Version),
     #[error("The job has {0} ranks, and at most {most} are supported.", most = Name::RANK_END)]
@@ -43,6 +43,27 @@ pub enum Fault {
         remedy(cause, "Set btl_uct_async_progress to 0.")
     )]
     Helper { cause: String },
+    #[error(
+        "{0} needs a transport, and btl_uct_memory_domains is none.\nSet it to auto, or name some."
+    )]
+    EngineOff(&'static str),
+    #[error("{call}: {why}.")]
+    Call { call: String, why: String },
+    #[error(
+        "The banks of coll/uct need {mib} MiB of address space: {cause}.\n\
+         Lower coll_uct_size_limit, coll_uct_banks or coll_uct_communicators."
+    )]
+    Banks { mib: usize, cause: String },
+    #[error(
+        "The ranks differ in their coll_uct parameters. Give all the same.\n\
+         Here: {ours}.\nOn {peer}: {theirs}."
+    )]
+    OtherSettings { peer: Name, ours: String, theirs: String },
+    #[error(
+        "This rank and {0} of MPI_COMM_WORLD are in different collectives.\n\
+         Check that all ranks make the same calls in the same order, with the same length, root and operation."
+    )]
+    OtherCollective(Name),
 }
 
 impl Fault {
@@ -50,7 +71,10 @@ impl Fault {
     pub fn topic(&self) -> &'static std::ffi::CStr {
         match self {
             Self::Selection(select::Error::Open { .. } | select::Error::PortDown(_))
-            | Self::Helper { .. } => c"resource",
+            | Self::Helper { .. }
+            | Self::Banks { .. } => c"resource",
+            Self::EngineOff(_) | Self::OtherSettings { .. } => c"setting",
+            Self::Call { .. } | Self::OtherCollective(_) => c"call",
             Self::Selection(_) | Self::Setting { .. } | Self::TooManyRanks(_) => c"setting",
             Self::OldUcx(_) => c"ucx-version",
             Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => c"peer",

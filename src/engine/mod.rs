@@ -10,6 +10,7 @@ mod fabric;
 mod fault;
 mod guarded;
 mod host;
+mod mapping;
 mod page;
 mod peers;
 mod pins;
@@ -18,28 +19,33 @@ mod registration;
 mod report;
 mod service;
 mod system;
+mod teams;
 mod tuning;
+mod unattended;
 
 pub use context::{Context, Message, Operation, Refused, Transfer};
-pub use counters::Counter;
+pub use counters::{Counter, Counters};
 pub use fabric::Survey;
 pub use fault::Fault;
 pub use host::{Host, Phase, Settings};
+pub use mapping::Mapping;
 pub use peers::Peer;
 pub use pins::note_unmapped;
 pub use registration::{Purpose, Registration};
 pub use service::apply as apply_atomic;
+pub use teams::{Call, Team, TeamHost, TeamSettings, Teams};
+pub use unattended::{COPIED_PUT, Manner};
 
 use crate::select::{Plan, Route};
 use crate::uct::{self, SharedWords};
 use crate::wire::{Card, MAX_CONTEXTS, Name, PortId, Roles};
 use contexts::Slot;
 use fabric::Fabric;
-use guarded::Guarded;
 use page::Page;
+use parking_lot::Mutex;
 use peers::Peers;
 use pins::Pins;
-use port::{Pace, Port};
+use port::Port;
 use service::{Helper, Service};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -49,18 +55,19 @@ use std::time::{Duration, Instant};
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Engine<H: Host> {
-    threads: bool,
+    /// Whether contexts are locked.
+    threads: AtomicBool,
     /// Declared before the service, so that it stops first.
     helper: OnceLock<Option<Helper>>,
-    pace: Guarded<Pace>,
-    first: Box<Slot<H>>,
+    first: Arc<Slot<H>>,
     /// Opened by the first thread that needs each.
-    others: Vec<OnceLock<Option<Box<Slot<H>>>>>,
+    others: Vec<OnceLock<Option<Arc<Slot<H>>>>>,
     threads_seen: AtomicUsize,
     service: Arc<Service>,
     /// Whether windows are registered with the RDMA devices.
     uses_devices: AtomicBool,
     card: Card,
+    lent_counters: Mutex<Vec<Arc<Counters>>>,
     shared: Arc<Shared<H>>,
 }
 
@@ -108,7 +115,7 @@ impl<H: Host> Engine<H> {
         // SAFETY: passed on from the caller.
         let service =
             unsafe { Service::new(Port::new(fabric.clone(), PortId::SERVICE, service)?, threads) }?;
-        let (peers, pins) = (Peers::default(), Pins::new(sees_unmaps));
+        let (peers, pins) = (Peers::new(!threads), Pins::new(sees_unmaps));
         let shared = Arc::new(Shared {
             host,
             peers,
@@ -120,10 +127,9 @@ impl<H: Host> Engine<H> {
         });
         let fabric = &shared.fabric;
         Ok(Some(Self {
-            threads,
+            threads: threads.into(),
             helper: OnceLock::new(),
-            // SAFETY: a pace shares nothing, and is used only without threads.
-            pace: unsafe { Guarded::new(Pace::new(), false) },
+            lent_counters: Mutex::default(),
             // SAFETY: passed on from the caller.
             first: unsafe { Slot::new(&shared, 0, inbox) }?,
             others: (1..contexts.unwrap_or(1)).map(|_| OnceLock::new()).collect(),
@@ -138,6 +144,28 @@ impl<H: Host> Engine<H> {
 
     pub fn plan(&self) -> &Plan {
         &self.shared.fabric.plan
+    }
+
+    pub fn name(&self) -> Name {
+        self.shared.fabric.settings.name
+    }
+
+    /// Whether other ranks of the job may reach this one through shared memory.
+    pub fn has_neighbours(&self) -> bool {
+        let fabric = &self.shared.fabric;
+        fabric.settings.local_ranks > 1 && fabric.shared_lane().is_some()
+    }
+
+    /// The helper thread, which this starts unless the settings rule it out.
+    #[inline]
+    fn helper(&self) -> Option<&Helper> {
+        let start = || {
+            let fail = |cause: &std::io::Error| {
+                self.shared.host.fail(&Fault::Helper { cause: cause.to_string() }, true)
+            };
+            Helper::start(self.service.clone()).inspect_err(fail).ok()
+        };
+        self.shared.fabric.settings.async_progress.then(|| self.helper.get_or_init(start))?.as_ref()
     }
 
     /// What to publish for peers.

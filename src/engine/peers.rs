@@ -66,17 +66,34 @@ impl Peer {
     }
 }
 
-#[derive(Default)]
-pub struct Peers(Mutex<FxHashMap<Name, Arc<Peer>>>);
+pub struct Peers {
+    table: Mutex<FxHashMap<Name, Arc<Peer>>>,
+    allows_express: AtomicBool,
+}
 
 impl Peers {
+    pub fn new(allows_express: bool) -> Self {
+        Self { table: Mutex::default(), allows_express: allows_express.into() }
+    }
+
+    /// An express send takes no lock, so it is only for a context that has none.
+    #[inline]
+    pub fn allows_express(&self) -> bool {
+        self.allows_express.load(Relaxed)
+    }
+
+    pub fn forbid_express(&self) {
+        self.allows_express.store(false, Relaxed);
+        self.table.lock().values().for_each(|peer| peer.express.close());
+    }
+
     pub fn get(&self, name: Name) -> Option<Arc<Peer>> {
-        self.0.lock().get(&name).cloned()
+        self.table.lock().get(&name).cloned()
     }
 
     /// The peer stays for as long as this table does.
     pub fn insert(&self, name: Name, route: Route, is_self: bool) -> Arc<Peer> {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let index = table.len();
         let new = || {
             Arc::new(Peer {
@@ -97,12 +114,12 @@ impl Peers {
     pub fn count(&self, counter: Counter) -> u64 {
         let place = [Counter::Sends, Counter::SendBytes].iter().position(|&held| held == counter);
         place.map_or(0, |place| {
-            self.0.lock().values().map(|peer| peer.expressed[place].load(Relaxed)).sum()
+            self.table.lock().values().map(|peer| peer.expressed[place].load(Relaxed)).sum()
         })
     }
 
     pub fn sorted(&self) -> Vec<Arc<Peer>> {
-        let mut peers: Vec<_> = self.0.lock().values().cloned().collect();
+        let mut peers: Vec<_> = self.table.lock().values().cloned().collect();
         peers.sort_by_key(|peer| peer.name);
         peers
     }

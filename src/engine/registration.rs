@@ -1,6 +1,5 @@
 //! Makes memory reachable for peers.
 
-use super::service::Helper;
 use super::{Engine, Fault, Host, Peer, tuning};
 use crate::uct::{Pinned, Span};
 use crate::wire::{Handle, MAX_RAILS, Roles, Width};
@@ -31,7 +30,7 @@ impl<H: Host> Engine<H> {
     pub fn register(&self, span: Span, purpose: Purpose) -> Option<Box<Registration>> {
         let (mut expected, mut wants_devices) = (None, self.uses_devices.load(Relaxed));
         match purpose {
-            Purpose::Window => self.start_helper(),
+            Purpose::Window => _ = self.helper(),
             Purpose::Message(peer)
                 if peer.route.push && span.len() >= tuning::PUSH_MESSAGE_FROM =>
             {
@@ -99,18 +98,5 @@ impl<H: Host> Engine<H> {
             registration.pins[slot] = Some(pinned);
         }
         Ok(())
-    }
-
-    fn start_helper(&self) {
-        let start = || {
-            Helper::start(self.service.clone())
-                .inspect_err(|cause| {
-                    self.shared.host.fail(&Fault::Helper { cause: cause.to_string() }, true)
-                })
-                .ok()
-        };
-        if self.shared.fabric.settings.async_progress {
-            self.helper.get_or_init(start);
-        }
     }
 }

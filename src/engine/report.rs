@@ -1,13 +1,25 @@
 //! What `btl_uct_report` prints.
 
-use super::{Counter, Engine, Host};
+use super::{Counter, Counters, Engine, Host};
 use crate::wire::Name;
+use std::sync::Arc;
 
 impl<H: Host> Engine<H> {
+    /// Counts for one more writer, which stay in the totals after it has dropped them.
+    pub fn lend_counters(&self) -> Arc<Counters> {
+        let lent = &mut *self.lent_counters.lock();
+        let returned = lent.iter_mut().position(|counters| Arc::get_mut(counters).is_some());
+        let index = returned.unwrap_or(lent.len());
+        lent.resize_with(lent.len().max(index + 1), Arc::default);
+        lent[index].clone()
+    }
+
     pub fn count(&self, counter: Counter) -> u64 {
+        let lent = self.lent_counters.lock();
         let owners = self
             .slots()
             .map(|slot| &*slot.counters)
+            .chain(lent.iter().map(|counters| &**counters))
             .chain([&*self.service.counters, &self.shared.pins.counters]);
         owners.map(|counters| counters.get(counter)).sum::<u64>() + self.shared.peers.count(counter)
     }

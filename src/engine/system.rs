@@ -46,9 +46,17 @@ pub fn page_size() -> u64 {
 }
 
 pub fn locked_memory_limit() -> Option<u64> {
+    limit_on(libc::RLIMIT_MEMLOCK)
+}
+
+pub fn file_size_limit() -> Option<u64> {
+    limit_on(libc::RLIMIT_FSIZE)
+}
+
+fn limit_on(resource: libc::__rlimit_resource_t) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the output is valid.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    unsafe { libc::getrlimit(resource, &mut limit) };
     Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
 }
 
@@ -87,7 +95,7 @@ pub fn subnet_of(interface: &str) -> Option<Subnet> {
     found.into_iter().min_by_key(|subnet| subnet.ip >> 32 != !0 >> 32)
 }
 
-/// A descriptor that stays readable once it has been rung.
+/// A descriptor that is readable from a ring until the end of the next wait.
 pub struct Bell(OwnedFd);
 
 impl Bell {
@@ -106,8 +114,8 @@ impl Bell {
         unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
     }
 
-    /// Sleeps until the bell rings, one of `others` is readable, or `limit` passes. True if it rang.
-    pub fn wait(&self, others: &[RawFd], limit: Option<Duration>) -> bool {
+    /// Sleeps until the bell rings, one of `others` is readable, or `limit` passes.
+    pub fn wait(&self, others: &[RawFd], limit: Option<Duration>) {
         let all = [self.0.as_raw_fd()].into_iter().chain(others.iter().copied());
         let mut all: Vec<_> =
             all.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
@@ -124,7 +132,10 @@ impl Bell {
                 ptr::null(),
             )
         };
-        all[0].revents != 0
+        if all[0].revents != 0 {
+            // SAFETY: the descriptor is ours and readable, and the output is valid.
+            unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Settings;
 use crate::uct::Setting;
 use crate::wire::{Class, PortId};
+use std::time::Duration;
 
 /// Puts and gets from this size on are copied by the kernel, on a node.
 pub const COPY_FROM: usize = 8 << 10;
@@ -33,6 +34,13 @@ pub const QUEUE_BUDGET: usize = 8 << 20;
 pub const OPERATIONS: usize = 1 << 16;
 /// The bytes that a target may owe one session.
 pub const OWED: usize = 1 << 20;
+
+/// The longest that the helper thread leaves a held frame, or a collective that could advance.
+pub const HOLD: Duration = Duration::from_millis(1);
+/// Its shortest rest, when it has to poll.
+pub const BLINK: Duration = Duration::from_micros(50);
+/// How often a blocking collective looks at its bank before it lets the host make progress.
+pub const BANK_SPINS: u32 = 64;
 
 fn receive_queue(class: Class, port: PortId) -> usize {
     if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 }

@@ -66,7 +66,15 @@ impl Span {
         unsafe { copy(bytes, self.start) }
     }
 
+    #[inline]
+    pub fn read(self, into: &mut [u8]) {
+        assert_eq!(into.len(), self.len);
+        // SAFETY: the lengths are equal, and a span overlaps no reference.
+        unsafe { copy(self.bytes(), into.as_mut_ptr()) }
+    }
+
     /// Copies from a span that may overlap this one.
+    #[inline]
     pub fn copy_from(self, source: Self) {
         assert_eq!(source.len, self.len);
         // SAFETY: both makers' promises, and the lengths are equal.

@@ -9,6 +9,7 @@ mod call;
 mod card;
 mod cursor;
 mod handle;
+mod memory;
 mod message;
 mod name;
 mod onesided;
@@ -18,6 +19,7 @@ pub use card::{
     Address, Card, Class, LaneCard, MAX_LANES, NativeAtomics, Pair, Process, Roles, Subnet,
 };
 pub use handle::{Handle, KEY_BYTES, MAX_RAILS};
+pub use memory::{BankCard, Deposit, SegmentKey, Share};
 pub use message::{Batch, Piece, RingNotice};
 pub use name::{MAX_CONTEXTS, Name, PortId, Sender};
 pub use onesided::{
@@ -56,6 +58,7 @@ pub mod id {
     pub const RING: u8 = 24;
     /// Holds nothing: its arrival wakes a service that sleeps beside its rings.
     pub const WAKE: u8 = 25;
+    pub const DEPOSIT: u8 = 26;
 
     /// The id under which a message of this tag travels bare, if it has one.
     #[inline]

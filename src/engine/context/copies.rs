@@ -35,6 +35,13 @@ impl<H: Host> Default for Copies<H> {
     }
 }
 
+impl<H: Host> Copies<H> {
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty()
+    }
+}
+
 struct Neighbour {
     peer: Arc<Peer>,
     link: Rc<Link>,
@@ -58,7 +65,7 @@ impl<H: Host> Context<H> {
         let is_put = matches!(transfer.operation, Operation::Put(_));
         let (neighbour, target) = (self.neighbour(peer), transfer.target());
         if !neighbour.page.as_ref().is_some_and(|page| page.allows(target.region, is_put)) {
-            return self.start_in_software(peer, transfer.operation, target, pending);
+            return self.start_in_software(peer, transfer.operation, target, pending, false);
         }
         let job = Job { neighbour, local, target, is_put, pending, shared: None };
         self.copies.borrow_mut().jobs.push_back(job);
@@ -107,7 +114,7 @@ impl<H: Host> Context<H> {
         peer.refuse_copies();
         let operation =
             if job.is_put { Operation::Put(job.local) } else { Operation::Get(job.local) };
-        self.start_in_software(peer, operation, job.target, job.pending);
+        self.start_in_software(peer, operation, job.target, job.pending, false);
         false
     }
 

@@ -5,6 +5,7 @@
 //! UCT's callbacks.
 
 mod copies;
+mod held;
 mod inbox;
 mod ledger;
 mod onesided;
@@ -17,7 +18,7 @@ pub use onesided::{Operation, Refused, Transfer};
 pub use outbox::Message;
 
 use super::counters::{Counter, Counters};
-use super::port::{Depth, Link, LinkKey, News, Port};
+use super::port::{Depth, Link, LinkKey, News, Pace, Port};
 use super::{Fault, Host, Peer, Phase, Shared};
 use crate::uct::Receiver;
 use crate::wire::{Card, Class, Malformed, Name, Pair, PortId, id};
@@ -65,6 +66,9 @@ enum Callback<H: Host> {
 
 pub struct Context<H: Host> {
     todo: Cell<Todo>,
+    /// Counts progress calls while contexts are not locked. Otherwise each thread counts its own.
+    pub(super) pace: Pace,
+    held: held::Held,
     outbox: RefCell<outbox::Outbox<H>>,
     inbox: RefCell<inbox::Inbox>,
     sessions: RefCell<sessions::Sessions<H>>,
@@ -84,6 +88,8 @@ impl<H: Host> Context<H> {
         port.counters.add(Counter::Contexts, 1);
         Self {
             todo: Cell::default(),
+            pace: Pace::new(),
+            held: Default::default(),
             outbox: RefCell::default(),
             inbox: RefCell::default(),
             sessions: RefCell::default(),

@@ -51,12 +51,27 @@ pub enum Refused {
 
 impl<H: Host> Context<H> {
     /// Starts an operation. The host's `done` follows if there is a token, perhaps before this returns.
+    ///
+    /// In software, puts and gets wait for company until the next progress. An atomic leaves at once and
+    /// takes them along, because the host releases a lock with one and returns without progress.
     #[inline(always)]
     pub fn start(
         &self,
         peer: &Peer,
+        transfer: Transfer,
+        done: Option<H::Done>,
+    ) -> Result<(), Refused> {
+        self.start_with(peer, transfer, done, matches!(transfer.operation, Operation::Atomic(..)))
+    }
+
+    /// One that `hurries` waits for no company.
+    #[inline(always)]
+    pub(super) fn start_with(
+        &self,
+        peer: &Peer,
         mut transfer: Transfer,
         done: Option<H::Done>,
+        hurries: bool,
     ) -> Result<(), Refused> {
         let len = transfer.operation.extent();
         // On a node osc/rdma reads a dynamic window's handles while their owner may be moving them.
@@ -69,7 +84,7 @@ impl<H: Host> Context<H> {
             Operation::Get(_) => (Counter::Gets, Counter::GetBytes),
             Operation::Atomic(atomic, _) => {
                 counters.add(Counter::Atomics, 1);
-                return self.start_atomic(peer, transfer, atomic, done);
+                return self.start_atomic(peer, transfer, atomic, done, hurries);
             }
         };
         if self.unfinished() >= tuning::OPERATIONS {
@@ -86,7 +101,7 @@ impl<H: Host> Context<H> {
         } else if len >= tuning::COPY_FROM && peer.copies() {
             self.start_copy(peer, transfer, pending);
         } else {
-            self.start_in_software(peer, transfer.operation, transfer.target(), pending);
+            self.start_in_software(peer, transfer.operation, transfer.target(), pending, hurries);
         }
         Ok(())
     }
@@ -99,6 +114,7 @@ impl<H: Host> Context<H> {
         transfer: Transfer,
         atomic: Atomic,
         done: Option<H::Done>,
+        hurries: bool,
     ) -> Result<(), Refused> {
         match peer.route.atomics {
             native @ Atomics::Native { lanes, key_slot, .. }
@@ -120,6 +136,7 @@ impl<H: Host> Context<H> {
                 transfer.operation,
                 transfer.target(),
                 self.begin(done),
+                hurries,
             ),
         }
         Ok(())

@@ -126,7 +126,10 @@ impl<H: Host> Context<H> {
         let sent = post(&channel.link, id);
         if sent {
             self.count_send(len);
-            if self.port.court(&channel.link) && channel.is_express {
+            if self.port.court(&channel.link)
+                && channel.is_express
+                && self.shared.peers.allows_express()
+            {
                 // SAFETY: there are no threads. Queueing a message closes it, and so does the link's
                 // failure, before anything else runs once the endpoint is dropped.
                 channel.link.with_endpoint(|endpoint| unsafe { peer.express.open(endpoint) });
@@ -245,8 +248,7 @@ impl<H: Host> Context<H> {
             link: self.link(peer, PortId::INBOX, peer.route.messages),
             blocked: Cell::new(false),
             bursts: class == Class::Tcp,
-            is_express: !self.port.fabric.settings.threads
-                && matches!(class, Class::Shared | Class::Rdma),
+            is_express: matches!(class, Class::Shared | Class::Rdma),
             last_send: Cell::new(self.port.polls().wrapping_sub(1)),
             queue: RefCell::new(Queue {
                 messages: VecDeque::new(),

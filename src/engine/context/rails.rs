@@ -74,6 +74,13 @@ enum Ticket {
 }
 
 impl<H: Host> Rails<H> {
+    /// Whether all steps towards a peer are posted.
+    #[inline]
+    pub fn is_under_way(&self, peer: &Peer) -> bool {
+        let mut listed = self.listed.iter().map(|&index| &self.all[index]);
+        listed.all(|rail| rail.steps.is_empty() || rail.link.key.peer != peer.name)
+    }
+
     pub fn waits_on(&self, link: &Link) -> bool {
         let uses = |rail: &Rail| ptr::eq(&*rail.link, link);
         self.all.iter().any(|rail| uses(rail) && rail.listed)
@@ -96,7 +103,13 @@ impl<H: Host> Context<H> {
         let count =
             usable().count().min(if whole.len() >= tuning::STRIPE_FROM { usize::MAX } else { 1 });
         if count == 0 {
-            return self.start_in_software(peer, transfer.operation, transfer.target(), pending);
+            return self.start_in_software(
+                peer,
+                transfer.operation,
+                transfer.target(),
+                pending,
+                false,
+            );
         }
         let is_put = matches!(transfer.operation, Operation::Put(_));
         self.counters().add(if is_put { Counter::NativePuts } else { Counter::NativeGets }, 1);

@@ -5,6 +5,7 @@ use crate::engine::port::Link;
 use crate::engine::{Host, tuning};
 use crate::uct::Span;
 use crate::wire::{Malformed, Replies, Request, Sender, Target, id};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use zerocopy::IntoBytes;
@@ -39,6 +40,8 @@ pub struct Session<H: Host> {
     awaited: VecDeque<Awaited<H>>,
     owed: usize,
     pub listed: bool,
+    /// The port's count of polls at the last operation that asked.
+    pub last_poll: Cell<Option<u32>>,
 }
 
 impl<H: Host> Session<H> {
@@ -56,7 +59,14 @@ impl<H: Host> Session<H> {
             awaited,
             owed: 0,
             listed: false,
+            last_poll: Cell::new(None),
         }
+    }
+
+    /// Whether every operation has left, or is in the open frame if that `may_wait`.
+    #[inline]
+    pub fn is_under_way(&self, may_wait: bool) -> bool {
+        self.greeting.is_none() && self.jobs.is_empty() && (may_wait || self.frame.len() == HEADER)
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -23,14 +23,31 @@ impl<H: Host> Default for Sessions<H> {
 }
 
 impl<H: Host> Sessions<H> {
+    #[inline]
+    fn of(&self, peer: &Peer) -> Option<&Session<H>> {
+        self.all.get(*self.by_peer.get(peer.index)? as usize)
+    }
+
+    #[inline]
+    pub fn is_under_way(&self, peer: &Peer, may_wait: bool) -> bool {
+        self.of(peer).is_none_or(|session| session.is_under_way(may_wait))
+    }
+
+    /// Sends what the links take, and leaves the rest to progress. True if nothing can be sent later.
+    pub fn ship(&mut self) -> bool {
+        let Self { all, listed, .. } = self;
+        let mut is_stuck = |&index: &u32| {
+            !all[index as usize].pump() && all[index as usize].link.failure().is_none()
+        };
+        listed.iter().filter(|index| is_stuck(index)).count() == 0
+    }
+
     pub fn waits_on(&self, link: &Link) -> bool {
         self.all.iter().any(|session| ptr::eq(&*session.link, link) && session.is_waiting())
     }
 }
 
 impl<H: Host> Context<H> {
-    /// Puts and gets wait for company until the next progress. An atomic leaves at once and takes
-    /// them along, because the host releases a lock with one and returns without progress.
     #[inline(always)]
     pub(super) fn start_in_software(
         &self,
@@ -38,6 +55,7 @@ impl<H: Host> Context<H> {
         operation: Operation,
         target: Target,
         pending: Pending<H>,
+        hurries: bool,
     ) {
         let sessions = &mut *self.sessions.borrow_mut();
         let index = match sessions.by_peer.get(peer.index) {
@@ -46,12 +64,22 @@ impl<H: Host> Context<H> {
         };
         let session = &mut sessions.all[index as usize];
         session.submit(Job { operation, target, pending: Some(pending) });
-        let has_left = matches!(operation, Operation::Atomic(..)) && session.pump();
+        let has_left = hurries && session.pump();
         if !has_left && !session.listed {
             session.listed = true;
             sessions.listed.push(index);
             self.note(Todo::SESSIONS);
         }
+    }
+
+    /// Notes an operation on a peer. True if there was another since the last progress.
+    #[inline]
+    pub(super) fn continues_burst(&self, peer: &Peer) -> bool {
+        let polls = Some(self.port.polls());
+        self.sessions
+            .borrow()
+            .of(peer)
+            .is_some_and(|session| session.last_poll.replace(polls) == polls)
     }
 
     #[cold]

@@ -1,4 +1,4 @@
-//! The thread that runs the service while the program computes.
+//! The thread that runs the service, and any errands, while the program computes.
 //!
 //! With no traffic it sleeps on the service's armed interfaces and uses no CPU. Arming costs the next
 //! sender a system call, so while the program is serving traffic itself the helper stays unarmed,
@@ -8,18 +8,30 @@ use super::{Service, State};
 use crate::engine::counters::Counter;
 use crate::engine::port::Depth;
 use crate::engine::system::{self, Bell};
+use crate::engine::tuning::BLINK;
+use parking_lot::Mutex;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 const NAP: Duration = Duration::from_millis(2);
-/// The wait for room to reply in, when nobody else is polling.
-const BLINK: Duration = Duration::from_micros(50);
+
+/// Further work for the helper, which it does with no lock held. It must not call the host.
+pub trait Errand: Send + Sync {
+    /// Returns the longest that it can wait for its next run, or `None` if it needs none.
+    fn run(&self) -> Option<Duration>;
+}
 
 pub struct Helper {
-    stop: Arc<Bell>,
+    desk: Arc<Desk>,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Desk {
+    bell: Bell,
+    /// The errands that the helper has not picked up yet; `None` tells it to stop.
+    errands: Mutex<Option<Vec<Arc<dyn Errand>>>>,
 }
 
 enum Rest {
@@ -29,40 +41,50 @@ enum Rest {
 
 impl Helper {
     pub fn start(service: Arc<Service>) -> std::io::Result<Self> {
-        let stop = Arc::new(Bell::new()?);
-        let bell = stop.clone();
-        service.state.contend();
+        let desk = Arc::new(Desk { bell: Bell::new()?, errands: Some(Vec::new()).into() });
+        let its_desk = desk.clone();
+        service.contend();
         let builder = thread::Builder::new().name("btl-uct".into());
-        let thread = system::without_signals(|| builder.spawn(move || run(&service, &bell)))?;
-        Ok(Self { stop, thread: Some(thread) })
+        let thread = system::without_signals(|| builder.spawn(move || run(&service, &its_desk)))?;
+        Ok(Self { desk, thread: Some(thread) })
+    }
+
+    /// Has an errand run until it says that it is over.
+    pub fn remind(&self, errand: Arc<dyn Errand>) {
+        self.desk.errands.lock().as_mut().expect("the helper runs until its drop").push(errand);
+        self.desk.bell.ring();
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        self.stop.ring();
+        *self.desk.errands.lock() = None;
+        self.desk.bell.ring();
         if let Some(thread) = self.thread.take() {
             thread.join().expect("the helper does not panic");
         }
     }
 }
 
-fn run(service: &Service, stop: &Bell) {
+fn run(service: &Service, desk: &Desk) {
     system::prefer_short_slices();
-    let mut blink = BLINK;
-    loop {
+    let (mut blink, mut errands) = (BLINK, Vec::new());
+    while desk.errands.lock().as_mut().map(|new| errands.append(new)).is_some() {
         let rest = service.state.try_with(|state| {
             let rest = look_in(state, &mut blink);
             service.publish_need(state);
             rest
         });
-        let stopped = match rest.unwrap_or(Rest::For(NAP)) {
-            Rest::For(time) => stop.wait(&[], Some(time)),
-            Rest::UntilTraffic(descriptors) => stop.wait(&descriptors, None),
+        let (descriptors, mut limit) = match rest.unwrap_or(Rest::For(NAP)) {
+            Rest::For(time) => (Vec::new(), Some(time)),
+            Rest::UntilTraffic(descriptors) => (descriptors, None),
         };
-        if stopped {
-            return;
-        }
+        errands.retain(|errand| {
+            let wanted = errand.run();
+            limit = limit.into_iter().chain(wanted).min();
+            wanted.is_some()
+        });
+        desk.bell.wait(&descriptors, limit);
     }
 }
 

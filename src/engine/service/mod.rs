@@ -4,10 +4,11 @@
 //! the program computes. One lock covers the port and the table of regions.
 
 mod client;
+mod deposits;
 mod helper;
 mod regions;
 
-pub use helper::Helper;
+pub use helper::{Errand, Helper};
 pub use regions::{apply, place};
 
 use super::Fault;
@@ -45,6 +46,7 @@ struct State {
     /// The clients that have a backlog.
     owed: RefCell<Vec<Sender>>,
     regions: RefCell<Regions>,
+    deposits: RefCell<deposits::Deposits>,
     /// Kept until a thread of the program polls.
     troubles: RefCell<Vec<Trouble>>,
     /// Since the helper last looked: whether the program polled, and whether anything came.
@@ -62,6 +64,7 @@ impl Service {
             clients: RefCell::default(),
             owed: RefCell::default(),
             regions: RefCell::default(),
+            deposits: RefCell::default(),
             troubles: RefCell::default(),
             attended: Cell::new(false),
             busy: Cell::new(false),
@@ -73,6 +76,11 @@ impl Service {
         // SAFETY: the state stays in its `Arc`, and owns the port.
         service.state.with(|state| unsafe { state.port.listen(state) })?;
         Ok(service)
+    }
+
+    /// Starts locking, before a second thread uses the service.
+    pub fn contend(&self) {
+        self.state.contend();
     }
 
     #[inline(always)]
@@ -271,6 +279,7 @@ impl Receiver for State {
                 self.answer(sender, requests)
             }),
             id::RING => self.port.receive_ring_notice(frame),
+            id::DEPOSIT => self.receive_deposit(frame),
             id::WAKE => Ok(()),
             id::GREETING => self.greet(frame),
             id::CALL => return self.port.receive_call(frame),

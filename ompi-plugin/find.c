@@ -1,0 +1,64 @@
+#define _GNU_SOURCE
+#include "find.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct search {
+    const char *library;
+    const char *path;
+};
+
+static int match_library(struct dl_phdr_info *loaded, size_t size, void *data)
+{
+    struct search *search = data;
+    const char *file = strrchr(loaded->dlpi_name, '/');
+    (void) size;
+    if (file && 0 == strncmp(file + 1, search->library, strlen(search->library))) {
+        search->path = loaded->dlpi_name;
+    }
+    return search->path != NULL;
+}
+
+void *host_find(const char *name)
+{
+    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    for (size_t i = 0; !symbol && i < sizeof libraries / sizeof *libraries; i++) {
+        struct search search = {.library = libraries[i]};
+        void *library = dl_iterate_phdr(match_library, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        if (library) {
+            symbol = dlsym(library, name);
+            dlclose(library);
+        }
+    }
+    return symbol;
+}
+
+void host_refuse(const char *why)
+{
+    const char *rank = getenv("PMIX_RANK");
+    if (rank && strcmp(rank, "0")) {
+        /* Rank 0 ends the job meanwhile, unless its node has the right plugin. */
+        sleep(3);
+    }
+    fprintf(stderr, "btl/uct: %s\n", why);
+    /* 5.0's launcher can hang if a rank exits while another is still connecting to it. */
+    sleep(1);
+    _exit(1);
+}
+
+void *host_need(const char *name)
+{
+    char why[200];
+    void *symbol = host_find(name);
+    if (!symbol) {
+        snprintf(why, sizeof why, "this Open MPI lacks %s. Build the plugin for its series: make plugin OMPI=4.1 or OMPI=5.0.", name);
+        host_refuse(why);
+    }
+    return symbol;
+}

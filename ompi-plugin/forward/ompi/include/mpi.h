@@ -1,0 +1,2 @@
+/* Open MPI's installed headers name this one by its place in the source tree. */
+#include <mpi.h>

@@ -1,0 +1,312 @@
+/* spml/uct: OpenSHMEM's transport, over the engine in the plugin beside it. */
+#define _GNU_SOURCE
+#include "oshmem_config.h"
+
+#include "oshmem/constants.h"
+#include "oshmem/mca/spml/base/base.h"
+#include "oshmem/mca/spml/spml.h"
+#include "oshmem/runtime/runtime.h"
+#include "shmem.h"
+
+#include "beside.h"
+#include "btl_uct.h"
+#include "find.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PLUGIN_FUNCTIONS(X)                                                                        \
+    X(open) X(register) X(deregister) X(learn_key) X(take_leave) X(close) X(create_context)        \
+    X(destroy_context) X(quiet) X(fence) X(put) X(get) X(atomic) X(put_signal) X(pointer)          \
+    X(check_wait) X(refuse)
+#define HOST_SYMBOLS(X)                                                                            \
+    X(mca_spml_base_wait) X(mca_spml_base_wait_nb) X(mca_spml_base_test)                           \
+    X(mca_spml_base_oob_get_mkeys) X(mca_spml_base_rmkey_free) X(mca_spml_base_memuse_hook)        \
+    X(oshmem_ctx_default) X(oshmem_comm_world) X(oshmem_mpi_thread_provided)                       \
+    X(oshmem_shmem_allgather) X(shmem_addr_accessible) X(shmem_my_pe) X(shmem_n_pes)               \
+    X(opal_progress) X(PMPI_Send) X(PMPI_Recv) X(ompi_mpi_byte)
+
+static struct {
+#define MEMBER(name) __typeof__(mca_spml_uct_##name) *name##_;
+    PLUGIN_FUNCTIONS(MEMBER)
+} plugin;
+
+static struct {
+    HOST_SYMBOLS(POINTER_TO)
+} host;
+
+#define OURS(context) ((struct spml_uct_context *) (context))
+
+/* The outermost routine of liboshmem on the stack. */
+static const char *name_call(void)
+{
+    void *frames[32];
+    const char *name = NULL;
+    for (int i = 0, count = backtrace(frames, 32); i < count; i++) {
+        Dl_info found;
+        if (dladdr((char *) frames[i] - 1, &found) && found.dli_sname && strstr(found.dli_fname, "liboshmem")) {
+            name = found.dli_sname + (0 == strncasecmp(found.dli_sname, "pshmem", strlen("pshmem")));
+        }
+    }
+    return name;
+}
+
+static int enable(bool on)
+{
+    (void) on;
+    return OSHMEM_SUCCESS;
+}
+
+/* PEs are met on first use. */
+static int add_procs(struct oshmem_group_t *group, size_t count)
+{
+    (void) group, (void) count;
+    return OSHMEM_SUCCESS;
+}
+
+static int del_procs(struct oshmem_group_t *group, size_t count)
+{
+    (void) group, (void) count;
+    plugin.take_leave_();
+    return OSHMEM_SUCCESS;
+}
+
+static sshmem_mkey_t *register_segment(void *start, size_t size, uint64_t id, int *count)
+{
+    sshmem_mkey_t *key = calloc(1, sizeof *key);
+    size_t len;
+    (void) id;
+    if (key) {
+        key->u.data = (void *) plugin.register_(start, size, &len);
+        key->va_base = start;
+        key->len = len;
+        *count = 1;
+    }
+    return key;
+}
+
+static int deregister_segment(sshmem_mkey_t *key)
+{
+    if (key) {
+        plugin.deregister_(key->va_base);
+    }
+    free(key);
+    return OSHMEM_SUCCESS;
+}
+
+static void unpack_key(shmem_ctx_t context, sshmem_mkey_t *key, uint32_t segment, int pe, int transport)
+{
+    (void) context, (void) transport;
+    plugin.learn_key_(segment, pe, key->u.data, key->len);
+}
+
+static void *pointer(const void *address, sshmem_mkey_t *key, int pe)
+{
+    (void) key;
+    return plugin.pointer_(address, pe);
+}
+
+static int create_context(long options, shmem_ctx_t *context)
+{
+    bool one_at_a_time = options & (SHMEM_CTX_PRIVATE | SHMEM_CTX_SERIALIZED);
+    *context = (shmem_ctx_t) plugin.create_context_(!one_at_a_time && *host.oshmem_mpi_thread_provided == SHMEM_THREAD_MULTIPLE);
+    return OSHMEM_SUCCESS;
+}
+
+static void destroy_context(shmem_ctx_t context)
+{
+    if (context == *host.oshmem_ctx_default) {
+        plugin.refuse_("shmem_ctx_destroy", "SHMEM_CTX_DEFAULT cannot be destroyed");
+    }
+    plugin.destroy_context_(OURS(context));
+}
+
+#define TRANSFER(name)                                                                             \
+    static int name(shmem_ctx_t context, void *remote, size_t size, void *local, int pe)           \
+    {                                                                                              \
+        plugin.name##_(OURS(context), remote, size, local, pe, true);                              \
+        return OSHMEM_SUCCESS;                                                                     \
+    }                                                                                              \
+    static int name##_nb(shmem_ctx_t context, void *remote, size_t size, void *local, int pe, void **handle) \
+    {                                                                                              \
+        (void) handle;                                                                             \
+        plugin.name##_(OURS(context), remote, size, local, pe, false);                             \
+        return OSHMEM_SUCCESS;                                                                     \
+    }
+TRANSFER(put)
+TRANSFER(get)
+
+static int put_to_all(void *target, const void *source, size_t size, long *counter)
+{
+    for (int me = host.shmem_my_pe(), pes = host.shmem_n_pes(), step = 0; step < pes; step++) {
+        int pe = (me + step) % pes;
+        plugin.put_signal_(OURS(*host.oshmem_ctx_default), (char *) target + me * size, size, (char *) source + pe * size, counter, 1, true, pe, false);
+    }
+    return OSHMEM_SUCCESS;
+}
+
+static int fence(shmem_ctx_t context)
+{
+    plugin.fence_(OURS(context));
+    return OSHMEM_SUCCESS;
+}
+
+static int quiet(shmem_ctx_t context)
+{
+    plugin.quiet_(OURS(context));
+    return OSHMEM_SUCCESS;
+}
+
+static void check_wait(void *address, int comparison)
+{
+    bool is_valid = comparison == SHMEM_CMP_EQ || comparison == SHMEM_CMP_NE || comparison == SHMEM_CMP_GT
+                    || comparison == SHMEM_CMP_GE || comparison == SHMEM_CMP_LT || comparison == SHMEM_CMP_LE;
+    plugin.check_wait_(address, comparison, is_valid);
+}
+
+static int wait_until(void *address, int comparison, void *value, int type)
+{
+    check_wait(address, comparison);
+    return host.mca_spml_base_wait(address, comparison, value, type);
+}
+
+/* The host's test makes no progress, and a loop of tests is a wait. */
+static int test(void *address, int comparison, void *value, int type, int *holds)
+{
+    check_wait(address, comparison);
+    int status = host.mca_spml_base_test(address, comparison, value, type, holds);
+    if (!*holds) {
+        host.opal_progress();
+    }
+    return status;
+}
+
+/* For the host's own collectives. It uses tag 0 of this communicator for keys. */
+enum { MESSAGE_TAG = 1 };
+
+static int send_message(void *bytes, size_t size, int pe, mca_spml_base_put_mode_t mode)
+{
+    (void) mode;
+    return host.PMPI_Send(bytes, size, (MPI_Datatype) host.ompi_mpi_byte, pe, MESSAGE_TAG, *host.oshmem_comm_world);
+}
+
+static int receive_message(void *bytes, size_t size, int pe)
+{
+    return host.PMPI_Recv(bytes, size, (MPI_Datatype) host.ompi_mpi_byte, pe, MESSAGE_TAG, *host.oshmem_comm_world, MPI_STATUS_IGNORE);
+}
+
+#if OSHMEM_MAJOR_VERSION >= 5
+
+#    define PUT_SIGNAL(name, blocking)                                                             \
+        static int name(shmem_ctx_t context, void *target, size_t size, void *source, uint64_t *signal, uint64_t value, int op, int pe) \
+        {                                                                                          \
+            plugin.put_signal_(OURS(context), target, size, source, signal, value, adds(op), pe, blocking); \
+            return OSHMEM_SUCCESS;                                                                 \
+        }
+
+static bool adds(int op)
+{
+    if (op != SHMEM_SIGNAL_ADD && op != SHMEM_SIGNAL_SET) {
+        char why[100];
+        snprintf(why, sizeof why, "the operation %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", op);
+        plugin.refuse_("shmem_put_signal", why);
+    }
+    return op == SHMEM_SIGNAL_ADD;
+}
+PUT_SIGNAL(put_signal, true)
+PUT_SIGNAL(put_signal_nb, false)
+
+/* What spml/ucx lacks too. The caller cleans up its arguments, so one function serves many slots. */
+static int lacking(void)
+{
+    return OSHMEM_ERR_NOT_IMPLEMENTED;
+}
+
+/* For the calls whose result has no room for an error. */
+static void lacking_and_mute(void)
+{
+    plugin.refuse_("A wait or test on several variables", "spml/uct does not implement it");
+}
+
+static void fill_in_series(mca_spml_base_module_t *module)
+{
+    module->spml_put_signal = put_signal;
+    module->spml_put_signal_nb = put_signal_nb;
+#    define FILL(slot, function) module->spml_##slot = (__typeof__(module->spml_##slot)) (void (*)(void)) function;
+#    define MUTE(slot) FILL(slot, lacking_and_mute) FILL(slot##_vector, lacking_and_mute)
+#    define TEAM(slot) FILL(team_##slot, lacking)
+    MUTE(wait_until_all) MUTE(wait_until_any) MUTE(wait_until_some) MUTE(test_all) MUTE(test_any) MUTE(test_some)
+    TEAM(sync) TEAM(my_pe) TEAM(n_pes) TEAM(get_config) TEAM(translate_pe) TEAM(split_strided) TEAM(split_2d) TEAM(destroy)
+    TEAM(get) TEAM(create_ctx) TEAM(alltoall) TEAM(alltoalls) TEAM(broadcast) TEAM(collect) TEAM(fcollect) TEAM(reduce)
+}
+
+#else
+
+static void fill_in_series(mca_spml_base_module_t *module)
+{
+    (void) module;
+}
+
+#endif
+
+/* The host calls this only if its `spml` parameter names us. */
+static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool threads)
+{
+    static mca_spml_base_module_t module;
+    (void) progress_threads, (void) threads;
+#define BIND_OURS(name) plugin.name##_ = plugin_need("mca_spml_uct_" #name);
+#define BIND_HOSTS(name) host.name = host_need(#name);
+    PLUGIN_FUNCTIONS(BIND_OURS)
+    HOST_SYMBOLS(BIND_HOSTS)
+    plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, name_call});
+    create_context(0, host.oshmem_ctx_default);
+    module = (mca_spml_base_module_t){
+        /* The first argument's type changed within 4.1. */
+        .spml_add_procs = (mca_spml_base_module_add_procs_fn_t) add_procs,
+        .spml_del_procs = (mca_spml_base_module_del_procs_fn_t) del_procs,
+        .spml_enable = enable,
+        .spml_register = register_segment,
+        .spml_deregister = deregister_segment,
+        .spml_oob_get_mkeys = host.mca_spml_base_oob_get_mkeys,
+        .spml_ctx_create = create_context,
+        .spml_ctx_destroy = destroy_context,
+        .spml_put = put,
+        .spml_put_nb = put_nb,
+        .spml_get = get,
+        .spml_get_nb = get_nb,
+        .spml_recv = receive_message,
+        .spml_send = send_message,
+        .spml_wait = wait_until,
+        .spml_wait_nb = host.mca_spml_base_wait_nb,
+        .spml_test = test,
+        .spml_fence = fence,
+        .spml_quiet = quiet,
+        .spml_rmkey_unpack = unpack_key,
+        .spml_rmkey_free = host.mca_spml_base_rmkey_free,
+        .spml_rmkey_ptr = pointer,
+        .spml_memuse_hook = host.mca_spml_base_memuse_hook,
+        .spml_put_all_nb = put_to_all,
+        .self = &module,
+    };
+    fill_in_series(&module);
+    *priority = 100;
+    return &module;
+}
+
+static int finalize(void)
+{
+    plugin.destroy_context_(OURS(*host.oshmem_ctx_default));
+    *host.oshmem_ctx_default = NULL;
+    plugin.close_();
+    return OSHMEM_SUCCESS;
+}
+
+__attribute__((visibility("default"))) mca_spml_base_component_t mca_spml_uct_component = {
+    .spmlm_version = {MCA_SPML_BASE_VERSION_2_0_0, .mca_component_name = "uct",
+                      MCA_BASE_MAKE_VERSION(component, OSHMEM_MAJOR_VERSION, OSHMEM_MINOR_VERSION, OSHMEM_RELEASE_VERSION)},
+    .spmlm_init = init,
+    .spmlm_finalize = finalize,
+};

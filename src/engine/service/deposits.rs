@@ -1,0 +1,77 @@
+//! The messages of collectives, between ranks that cannot map each other's banks.
+
+use super::{Service, State};
+use crate::engine::counters::Counter;
+use crate::engine::port::{Link, LinkKey};
+use crate::engine::{Fault, Mapping, Peer};
+use crate::wire::{Card, Deposit, Malformed, Name, PortId, id};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+use zerocopy::IntoBytes;
+
+#[derive(Default)]
+pub struct Deposits {
+    banks: Option<Arc<Mapping>>,
+    /// To the peers' services.
+    links: FxHashMap<Name, Rc<Link>>,
+}
+
+impl Service {
+    pub fn keep_banks(&self, banks: Arc<Mapping>) {
+        self.state.with(|state| state.deposits.borrow_mut().banks = Some(banks));
+    }
+
+    pub fn link_for_deposits(&self, peer: &Peer, card: &Card) {
+        let key = LinkKey { peer: peer.name, port: PortId::SERVICE, lanes: peer.route.messages };
+        self.state.with(|state| {
+            let link = state.port.link_to(key, card, peer.route.connection);
+            state.deposits.borrow_mut().links.insert(peer.name, link);
+            self.publish_need(state);
+        });
+    }
+
+    /// Sends `bytes` from `sent` on, as far as the link takes them. True once all have left.
+    pub fn deposit(
+        &self,
+        to: Name,
+        whole: Deposit,
+        bytes: &[u8],
+        sent: &mut usize,
+    ) -> Result<bool, Fault> {
+        self.state.with(|state| {
+            let link = &state.deposits.borrow().links[&to];
+            let has_left = loop {
+                let end = bytes.len().min(*sent + link.frame - size_of::<Deposit>());
+                let stamp = if end == bytes.len() { whole.stamp } else { 0 };
+                let head = Deposit { offset: whole.offset + *sent as u64, stamp, ..whole };
+                if !link.post(|endpoint| {
+                    endpoint.send(id::DEPOSIT, head.as_bytes(), &bytes[*sent..end])
+                }) {
+                    break false;
+                }
+                state.port.counters.add(Counter::CollectiveFrames, 1);
+                *sent = end;
+                if end == bytes.len() {
+                    break true;
+                }
+            };
+            self.publish_need(state);
+            link.failure().map_or(Ok(has_left), |_| Err(state.port.lost(link)))
+        })
+    }
+}
+
+impl State {
+    pub(super) fn receive_deposit(&self, frame: &[u8]) -> Result<(), Malformed> {
+        let deposits = self.deposits.borrow();
+        let banks = deposits.banks.as_ref().ok_or(Malformed::Field("kind"))?;
+        let (Deposit { offset, flag, stamp }, bytes) = Deposit::decode(frame, banks.span().len())?;
+        banks.span().slice(offset as usize, bytes.len()).write(bytes);
+        if stamp != 0 {
+            banks.word(flag as usize).store(stamp, Release);
+        }
+        Ok(())
+    }
+}
