@@ -21,7 +21,7 @@ MAKEFLAGS += --no-print-directory
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
 .PHONY: help demo plugin plugins install uninstall deb dist test lint test-verbs conformance soak \
-	bench race loom fuzz header clean toolchain mpi hosts
+	bench race schedules loom fuzz header clean toolchain mpi hosts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -87,6 +87,9 @@ bench: ## Compare with Open MPI's other transports; BENCH_ARGS=
 
 race: toolchain hosts ## Look for data races
 	scripts/race-check
+
+schedules: toolchain ## Simulate every collective for 1 to 1,025 ranks and each root
+	EVERY_SCHEDULE=1 $(CARGO) test --locked --release --test schedule
 
 loom: toolchain ## Check the models of the threaded code
 	$(CARGO) test --locked --test loom

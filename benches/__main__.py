@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benches import footprint, helper, instructions, raw, sweep, table, threads
+from benches import collectives, footprint, helper, instructions, raw, shmem, sweep, table, threads
 from benches.contenders import PATHS
 from benches.options import Options
 from benches.output import Report
@@ -12,6 +12,8 @@ from rig import RigError
 # Each benchmark, with its default number of pairs.
 BENCHMARKS = {
     "table": (table, 31),
+    "shmem": (shmem, 15),
+    "collectives": (collectives, 31),
     "sweep": (sweep, 6),
     "raw": (raw, 15),
     "instructions": (instructions, 1),
@@ -19,6 +21,7 @@ BENCHMARKS = {
     "footprint": (footprint, 31),
     "helper": (helper, 31),
 }
+USUAL = ("table", "shmem", "collectives")
 
 
 def _words(text: str) -> list[str]:
@@ -33,7 +36,7 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("benchmark", nargs="?", choices=BENCHMARKS, default="table")
+    add("benchmark", nargs="?", choices=BENCHMARKS, help=f"without one: {', '.join(USUAL)}")
     add("--pairs", type=int, help="rounds of launches")
     add("--paths", type=_words, default=PATHS, help="node,tcp")
     add("--cases", type=_words, default=[], help="names or patterns: lat:8,put:4097:cold,'bw:*'")
@@ -47,13 +50,15 @@ def main() -> None:
     if not all("=" in pair for pair in args.env):
         parser.error("-x takes NAME=VALUE")
 
-    module, pairs = BENCHMARKS[args.benchmark]
     env = dict(pair.split("=", 1) for pair in args.env)
-    options = Options(args.pairs or pairs, args.paths, args.cases, dict(args.mca), env)
-    # A partial run leaves the files of the last full one alone.
-    partial = args.cases or len(args.paths) < len(PATHS)
-    report = Report(f"{args.benchmark}-partial" if partial else args.benchmark)
-    report.save(options, module.run(options, report))
+    # Each benchmark has cases of its own.
+    for name in [args.benchmark or "table"] if args.benchmark or args.cases else USUAL:
+        module, pairs = BENCHMARKS[name]
+        options = Options(args.pairs or pairs, args.paths, args.cases, dict(args.mca), env)
+        # A partial run leaves the files of the last full one alone.
+        partial = args.cases or len(args.paths) < len(PATHS)
+        report = Report(f"{name}-partial" if partial else name)
+        report.save(options, module.run(options, report))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ _COUNTER_OF_KIND = {
     "get": "gets",
     "fadd": "atomics",
     "busy": "atomics",
+    "updaterate": "atomics",
 }
 
 
@@ -59,13 +60,21 @@ class Contender:
             raise RigError(f"{self.name} failed:\n{result}")
         return result
 
+    def _proof(self, case: str) -> str:
+        """The counter that shows that the plugin did a case."""
+        if "coll_uct_priority" in self.mca and kind(case) not in ("lat", "rate", "bw"):
+            return _COUNTER_OF_KIND.get(kind(case), "collectives")
+        if "spml" in self.mca and self.fabric is Fabric.SHM and not case.endswith(":static"):
+            return "mapped_operations"
+        return _COUNTER_OF_KIND.get(kind(case), "sends")
+
     def measure(
         self, source: str, cases: Sequence[str], ranks: int = 2, bind: str = "core"
     ) -> dict[str, float]:
         """The values that one launch of a program in this folder prints, by case."""
         result = self.run([CONDA.compile(SOURCES / source), *cases], ranks, bind)
         if self.btl is Btl.OURS:
-            for counter in {"sends", *(_COUNTER_OF_KIND.get(kind(c), "sends") for c in cases)}:
+            for counter in {self._proof(case) for case in cases}:
                 if not result.total[counter]:
                     raise RigError(f"the plugin counted no {counter}:\n{result}")
         return {case: float(value) for case, value in _READING.findall(result.stdout)}

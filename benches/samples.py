@@ -14,7 +14,7 @@ from benches.contenders import kind
 
 Launch = Callable[[], Mapping[str, float]]
 
-_UNITS = {"rate": "M/s", "putrate": "M/s", "bw": "GB/s", "putbw": "GB/s"}
+_UNITS = {"rate": "M/s", "putrate": "M/s", "updaterate": "M/s", "bw": "GB/s", "putbw": "GB/s"}
 
 
 def unit(case: str) -> str:

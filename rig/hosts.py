@@ -57,7 +57,6 @@ class Host:
             "PATH": f"{self.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "OMPI_CC": "gcc",
             "OSHMEM_CC": "gcc",
-            "OSHMEM_FC": "gfortran",
         }
 
     def plugin(self, file: str = "mca_btl_uct.so") -> Path:
@@ -68,7 +67,7 @@ class Host:
         return path
 
     def compile(self, source: Path, flags: Sequence[str] = STRICT_CFLAGS) -> Path:
-        """Builds a program, unless it, the headers beside it and `flags` are unchanged."""
+        """Builds a C program, unless it, the headers beside it and `flags` are unchanged."""
         source = source.resolve()
         digest = hashlib.sha256(repr((self, flags)).encode())
         for file in [source, *sorted(source.parent.glob("*.h"))]:
@@ -79,8 +78,7 @@ class Host:
 
         program.parent.mkdir(parents=True, exist_ok=True)
         partial = program.with_suffix(f".{os.getpid()}")
-        uses_shmem = b"<shmem.h>" in source.read_bytes()
-        compiler = "oshfort" if source.suffix == ".f90" else "oshcc" if uses_shmem else "mpicc"
+        compiler = "oshcc" if b"<shmem.h>" in source.read_bytes() else "mpicc"
         command = self.enter([self.tool(compiler), source, "-o", partial, *flags])
         built = subprocess.run(command, env=self.environment(), capture_output=True, text=True)
         if built.returncode != 0:

@@ -408,3 +408,16 @@ mod meaning {
         }
     }
 }
+
+#[test]
+fn a_deposit_stays_within_the_banks() {
+    use btl_uct::wire::Deposit;
+    let fits = |offset, flag| {
+        let frame = [Deposit { offset, flag, stamp: 1 }.as_bytes(), &[7; 16]].concat();
+        Deposit::decode(&frame, 4096).is_ok()
+    };
+    assert!(fits(4080, 4088) && fits(0, 0));
+    for (offset, flag) in [(4081, 0), (u64::MAX, 0), (0, 4096), (0, 4), (0, u64::MAX - 7)] {
+        assert!(!fits(offset, flag), "{offset}, {flag}");
+    }
+}

@@ -3,6 +3,7 @@
 //! UCT's own queue has many writers, so each send takes a locked instruction and, beyond 100 bytes, a
 //! second buffer. A pair of processes that talk often does better with a ring of its own.
 
+use super::prefetch::{prefetch, prefetch_for_writing};
 use super::ring::{Next, Reader, Words, Writer};
 use super::{Domain, Error, Iface, Receiver, SharedWords, Span};
 use std::cell::Cell;
@@ -237,24 +238,4 @@ impl RingReader {
 #[inline(always)]
 fn lines_of(len: usize) -> usize {
     (len / LINE).min(32) + 1
-}
-
-#[inline(always)]
-fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint, and faults on no address.
-    unsafe {
-        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
-    _ = address;
-}
-
-#[inline(always)]
-fn prefetch_for_writing(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as for `prefetch`.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
-    _ = address;
 }

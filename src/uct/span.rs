@@ -74,11 +74,42 @@ impl Span {
     }
 
     /// Copies from a span that may overlap this one.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(self, source: Self) {
-        assert_eq!(source.len, self.len);
-        // SAFETY: both makers' promises, and the lengths are equal.
-        unsafe { ptr::copy(source.start, self.start, self.len) }
+        // SAFETY: the source's maker's promise.
+        unsafe { self.land(source.start, source.len) }
+    }
+
+    /// Writes the bytes of a put.
+    #[inline(always)]
+    pub fn put(self, bytes: &[u8]) {
+        // SAFETY: a slice can be read.
+        unsafe { self.land(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// A word takes a single store. Its owner may reset it as soon as it sees it, and a general copy
+    /// could store it again after that.
+    ///
+    /// # Safety
+    /// `len` bytes at `from` can be read.
+    #[inline(always)]
+    unsafe fn land(self, from: *const u8, len: usize) {
+        #[inline(always)]
+        unsafe fn word<T>(from: *const u8, to: *mut u8) {
+            // SAFETY: both have a word's length.
+            unsafe { to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned()) }
+        }
+        assert_eq!(len, self.len);
+        // SAFETY: the caller's and the maker's promises, and the lengths are equal.
+        unsafe {
+            match len {
+                8 => word::<u64>(from, self.start),
+                4 => word::<u32>(from, self.start),
+                2 => word::<u16>(from, self.start),
+                1 => word::<u8>(from, self.start),
+                _ => ptr::copy(from, self.start, len),
+            }
+        }
     }
 
     pub fn as_ptr(self) -> *mut u8 {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rig import ROOT, Btl, Fabric, Host, Job
 from tests.conformance import fetch
-from tests.conformance.suites import WHOLE, Test
+from tests.conformance.suites import SUITES, WHOLE, Test
 
 FOLDER = ROOT / "target" / "conformance"
 _CONTROLS = fetch.SUITES / "controls"
@@ -61,7 +61,8 @@ class Setting:
         mca = {"mpi_yield_when_idle": "1", "osc_rdma_priority": "101"}
         # Some tests attach more buffers than the 64 that osc/rdma allows by default.
         mca["osc_rdma_max_attach"] = "1024"
-        mca |= {"osc": "rdma,sm", **self.mca} if btl is Btl.OURS else {"osc": "^ucx"}
+        ours = {"osc": "rdma,sm", **SUITES[suite].mca, **self.mca}
+        mca |= ours if btl is Btl.OURS else {"osc": "^ucx"}
         # Debian's programs find conda's libmpi through the library path.
         env = {"LD_LIBRARY_PATH": str(self.host.prefix / "lib"), **test.env}
         log = self.log(suite, test, btl)

@@ -40,6 +40,8 @@ class Suite:
     tests: Callable[[], Iterator[Test]]
     counters: Sequence[str] = ("sends",)
     """The plugin's counters that a run of the whole suite must raise."""
+    mca: Mapping[str, str] = field(default_factory=dict)
+    """Parameters of the plugin's jobs."""
 
 
 def _unless(passed: object) -> set[str]:
@@ -53,14 +55,24 @@ def _installed(program: str, package: str) -> str:
     return path
 
 
-def _judge_unittest(result: Result, _: Path) -> set[str]:
+def _judge_unittest(ranks: int, result: Result, _: Path) -> set[str]:
     failed = set(re.findall(r"^(?:FAIL|ERROR): \w+ \(([\w.]+)\)", result.stderr, re.MULTILINE))
-    finished = len(re.findall(r"Ran [1-9]\d* tests? in", result.stderr)) == 2
+    finished = len(re.findall(r"Ran [1-9]\d* tests? in", result.stderr)) == ranks
     return failed if finished and (failed or result.status == 0) else {WHOLE}
 
 
-def _mpi4py() -> Iterator[Test]:
+def _mpi4py_test(name: str, modules: str, ranks: int = 2) -> Test:
     folder = fetch.mpi4py()
+    main = [sys.executable, str(folder / "test/main.py"), "--no-builddir", "-i", modules]
+    judge = partial(_judge_unittest, ranks)
+    return Test(name, main, judge, ranks, env={"PYTHONPATH": str(folder / "site")})
+
+
+def _mpi4py_collectives() -> Iterator[Test]:
+    return (_mpi4py_test(f"collectives n={ranks}", "test_cco", ranks) for ranks in (2, 3))
+
+
+def _mpi4py() -> Iterator[Test]:
     groups = {
         "p2p": "test_p2p",
         "rma": "test_rma.py",
@@ -69,9 +81,7 @@ def _mpi4py() -> Iterator[Test]:
         "collectives": "test_cco",
         "threads": "test_threads",
     }
-    for name, modules in groups.items():
-        main = [sys.executable, str(folder / "test/main.py"), "--no-builddir", "-i", modules]
-        yield Test(name, main, _judge_unittest, env={"PYTHONPATH": str(folder / "site")})
+    return (_mpi4py_test(name, modules) for name, modules in groups.items())
 
 
 def _judge_netpipe(result: Result, _: Path) -> set[str]:
@@ -148,6 +158,7 @@ def _mpich(parts: Sequence[str], file: str) -> Iterator[Test]:
 
 
 _ALL_COUNTERS = ("sends", "puts", "gets", "atomics")
+_COLL_UCT = {"coll_uct_priority": "100"}
 
 SUITES = {
     "mpi4py": Suite(_mpi4py, _ALL_COUNTERS),
@@ -156,8 +167,10 @@ SUITES = {
     "pt2pt": Suite(partial(_mpich, ["pt2pt"], "testlist")),
     "rma": Suite(partial(_mpich, ["rma"], "testlist"), _ALL_COUNTERS),
     "threads": Suite(partial(_mpich, ["threads"], "testlist")),
-    "coll": Suite(partial(_mpich, ["coll"], "testlist")),
+    "coll": Suite(partial(_mpich, ["coll"], "testlist"), ["collectives"], _COLL_UCT),
+    "comm": Suite(partial(_mpich, ["comm"], "testlist"), ["collectives"], _COLL_UCT),
+    "mpi4py-coll": Suite(_mpi4py_collectives, ["collectives"], _COLL_UCT),
     "datatypes": Suite(partial(_mpich, ["pt2pt", "rma"], "testlist.dtp")),
 }
 QUICK = ("mpi4py", "netpipe", "hpcc")
-DEFAULT = (*QUICK, "pt2pt", "rma", "threads")
+DEFAULT = (*QUICK, "pt2pt", "rma", "threads", "coll", "comm", "mpi4py-coll")

@@ -12,7 +12,8 @@ HELLO = "hello messages window"
 COUNTERS = (
     "sends send_bytes receives puts put_bytes gets get_bytes atomics connections"
     " connection_requests native_puts native_gets native_atomics cma_copies served helper_served"
-    " registrations registration_hits rings contexts queued"
+    " registrations registration_hits rings contexts queued mapped_operations collectives"
+    " collective_frames helper_collective_tasks"
 )
 
 

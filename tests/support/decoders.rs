@@ -1,8 +1,8 @@
 //! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
 
 use btl_uct::wire::{
-    Address, Batch, Call, Card, Greeting, Invitation, MAX_CONTEXTS, MAX_LANES, MAX_RAILS, Piece,
-    Refusal, Replies, Requests, RingNotice, Roles,
+    Address, BankCard, Batch, Call, Card, Deposit, Greeting, Invitation, MAX_CONTEXTS, MAX_LANES,
+    MAX_RAILS, Piece, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
 };
 use zerocopy::IntoBytes;
 
@@ -11,6 +11,12 @@ fn check_address(address: &Address) {
 }
 
 pub fn check_card(bytes: &[u8]) {
+    if let Ok(key) = SegmentKey::decode(bytes) {
+        assert_eq!(key.encode(), bytes);
+    }
+    if let Ok(card) = BankCard::decode(bytes) {
+        assert_eq!(card.encode(), bytes);
+    }
     let Ok(card) = Card::decode(bytes) else { return };
     assert_eq!(card.encode(), bytes);
     assert!(card.lanes.len() <= MAX_LANES);
@@ -48,6 +54,10 @@ pub fn check_frame(bytes: &[u8]) {
     }
     if let Ok((replies, fetched)) = Replies::decode(bytes) {
         assert_eq!([replies.as_bytes(), fetched].concat(), bytes);
+    }
+    if let Ok((deposit, part)) = Deposit::decode(bytes, 1 << 16) {
+        assert_eq!([deposit.as_bytes(), part].concat(), bytes);
+        assert!(deposit.offset as usize + part.len() <= 1 << 16 && deposit.flag < 1 << 16);
     }
     if let Ok(refusal) = Refusal::decode(bytes) {
         assert_eq!(refusal.as_bytes(), bytes);

@@ -32,8 +32,11 @@ fn valid<'a>(context: Option<&'a ShmemContext>, what: &str) -> &'a ShmemContext 
 /// `None` for no bytes, which may be at any address.
 #[inline(always)]
 fn range(what: &str, address: *const c_void, len: usize, pe: c_int) -> Option<Place<'static>> {
-    space().pe(what, pe);
-    (len > 0).then(|| space().place(what, address, len, pe))
+    if len == 0 {
+        space().pe(what, pe);
+        return None;
+    }
+    Some(space().place(what, address, len, pe))
 }
 
 /// A `blocking` put has let go of its source when it returns.

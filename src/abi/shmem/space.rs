@@ -25,10 +25,12 @@ struct Segment {
     _shared: Option<Mapping>,
 }
 
+/// Where a copy lies in this process, if it can be mapped.
+type Near = Option<(Span, Option<Mapping>)>;
+
 #[derive(Default)]
 struct Replica {
-    /// Where it lies in this process, if it can be mapped.
-    near: OnceLock<Option<(Span, Option<Mapping>)>>,
+    near: OnceLock<Near>,
     key: OnceLock<Box<SegmentKey>>,
 }
 
@@ -110,13 +112,21 @@ impl Space {
                 return Place { segment, offset, len, pe };
             }
         }
-        self.refuse(
-            what,
-            format_args!(
-                "the {len} bytes at {address:p} are not symmetric.\n\
-                 Use memory from shmem_malloc, or a global or static variable of the executable"
-            ),
-        )
+        self.refuse_range(what, address, len)
+    }
+
+    #[cold]
+    fn refuse_range(&self, what: &str, address: *const c_void, len: usize) -> ! {
+        let holds = |span: Span| address.addr().wrapping_sub(span.as_ptr().addr()) < span.len();
+        if self.segments.iter().any(|segment| holds(segment.span)) {
+            self.refuse(
+                what,
+                format_args!("{len} bytes at {address:p} run past the end of symmetric memory"),
+            )
+        }
+        let remedy =
+            "Use memory from shmem_malloc, or a global or static variable of the executable";
+        self.refuse(what, format_args!("the address {address:p} is not symmetric.\n{remedy}"))
     }
 
     #[cold]
@@ -130,41 +140,40 @@ impl Space {
     /// The place's bytes, if they are mapped into this process.
     #[inline(always)]
     pub fn near(&self, place: Place) -> Option<Span> {
-        let near = place.segment.copies[place.pe].near.get_or_init(|| self.map(place));
-        let (whole, _) = near.as_ref()?;
-        Some(whole.slice(place.offset, place.len))
+        let Place { segment, offset, len, pe } = place;
+        let near = segment.copies[pe].near.get().unwrap_or_else(|| self.map(segment, pe));
+        near.as_ref().map(|(whole, _)| whole.slice(offset, len))
     }
 
     #[cold]
-    fn map(&self, place: Place) -> Option<(Span, Option<Mapping>)> {
-        let share = self.key(place).share.filter(|share| {
-            share.len == place.segment.span.len() as u64
-                && engine().shares_memory(self.peer(place.pe))
-        })?;
+    fn map<'a>(&self, segment: &'a Segment, pe: usize) -> &'a Near {
+        let share = self.key(segment, pe).share.filter(|share| {
+            share.len == segment.span.len() as u64 && engine().shares_memory(self.peer(pe))
+        });
         let say = |cause: &_| {
-            report::print(format_args!(
-                "the heap of PE {} is reached by messages: {cause}",
-                place.pe
-            ))
+            report::print(format_args!("the heap of PE {pe} is reached by messages: {cause}"))
         };
-        Mapping::attach(&share).inspect_err(say).ok().map(|mapping| (mapping.span(), Some(mapping)))
+        segment.copies[pe].near.get_or_init(|| {
+            let mapping = Mapping::attach(&share?).inspect_err(say).ok()?;
+            Some((mapping.span(), Some(mapping)))
+        })
     }
 
     #[inline]
     pub fn transfer<'a>(&self, place: Place<'a>, operation: Operation) -> Transfer<'a> {
-        let handle = &self.key(place).handle;
+        let handle = &self.key(place.segment, place.pe).handle;
         Transfer { operation, address: handle.base + place.offset as u64, handle }
     }
 
     /// The host may fetch keys only on demand.
     #[inline]
-    fn key<'a>(&self, place: Place<'a>) -> &'a SegmentKey {
-        let key = &place.segment.copies[place.pe].key;
+    fn key<'a>(&self, segment: &'a Segment, pe: usize) -> &'a SegmentKey {
+        let key = &segment.copies[pe].key;
         if key.get().is_none() {
-            (self.host.fetch_key)(place.segment.span.as_ptr().cast(), place.pe as c_int);
+            (self.host.fetch_key)(segment.span.as_ptr().cast(), pe as c_int);
         }
         key.get().unwrap_or_else(|| {
-            self.refuse("OpenSHMEM", format_args!("PE {} sent no key for its memory", place.pe))
+            self.refuse("OpenSHMEM", format_args!("PE {pe} sent no key for its memory"))
         })
     }
 

@@ -242,7 +242,7 @@ impl State {
             };
             match request {
                 Request::Put(bytes) => {
-                    span.write(bytes);
+                    span.put(bytes);
                     client.finish();
                 }
                 Request::Get { .. } if span.len() <= client.room() => {

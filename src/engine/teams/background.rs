@@ -11,6 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+/// The helper keeps looking so many times after the last job, which spares the next one a system call.
+const LINGER: u32 = 32;
+
 pub struct Job<T> {
     pub script: Arc<Script>,
     pub run: Run,
@@ -34,18 +37,18 @@ struct State<T> {
     fault: Option<Box<Fault>>,
     /// How long the helper last rested, for as long as it keeps looking in.
     rest: Option<Duration>,
-    /// Whether a job was added since the helper last looked.
-    is_in_use: bool,
+    /// How often the helper has looked since the last job was added.
+    idle_looks: u32,
 }
 
 impl<T> Background<T> {
     pub fn new(post: Arc<Post>, counters: Arc<Counters>) -> Self {
         let (queues, finished) = Default::default();
-        let state = State { queues, finished, fault: None, rest: None, is_in_use: false };
+        let state = State { queues, finished, fault: None, rest: None, idle_looks: 0 };
         Self { count: 0.into(), state: state.into(), post, counters }
     }
 
-    /// True if the job has to wait, and the helper does not know.
+    /// True if the helper must be told. Waking it costs more than the tasks after a job's last send.
     pub fn add(&self, team: usize, job: Job<T>) -> bool {
         let state = &mut *self.state.lock();
         self.count.fetch_add(1, Relaxed);
@@ -54,8 +57,14 @@ impl<T> Background<T> {
             None => state.queues.push((team, [job].into())),
         }
         state.advance(&self.post);
-        state.is_in_use = true;
-        let needs_helper = !state.queues.is_empty() && state.rest.is_none();
+        state.idle_looks = 0;
+        let last = state
+            .queues
+            .iter()
+            .find(|(other, _)| *other == team)
+            .and_then(|(_, queue)| queue.back());
+        let needs_helper =
+            state.rest.is_none() && last.is_some_and(|job| job.run.owes(&job.script.schedule));
         if needs_helper {
             state.rest = Some(tuning::BLINK);
         }
@@ -106,9 +115,8 @@ impl<T: Send> Errand for Background<T> {
         let tasks = state.advance(&self.post);
         self.counters.add(Counter::HelperCollectiveTasks, tasks);
         let last = state.rest.unwrap_or(tuning::BLINK);
-        let is_over = !std::mem::take(&mut state.is_in_use)
-            && state.queues.is_empty()
-            && last == tuning::HOLD;
+        state.idle_looks = state.idle_looks.saturating_add(1);
+        let is_over = state.queues.is_empty() && state.idle_looks > LINGER;
         let rest = if tasks > 0 { tuning::BLINK } else { tuning::HOLD.min(2 * last) };
         state.rest = Some(rest).filter(|_| !is_over);
         state.rest

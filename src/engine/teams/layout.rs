@@ -51,6 +51,8 @@ pub struct Layout {
 pub struct Bank {
     pub slots: usize,
     pub blocks: usize,
+    /// The slots of the next generation's bank.
+    pub next_slots: usize,
 }
 
 impl Layout {
@@ -78,6 +80,7 @@ impl Layout {
     pub fn bank(&self, track: usize, generation: u64) -> Bank {
         let index = (generation % self.banks as u64) as usize;
         let blocks = track + self.banks * self.slots + index * self.blocks;
-        Bank { slots: track + index * self.slots, blocks }
+        let next = if index + 1 == self.banks { 0 } else { index + 1 };
+        Bank { slots: track + index * self.slots, blocks, next_slots: track + next * self.slots }
     }
 }

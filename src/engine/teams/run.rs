@@ -4,7 +4,7 @@ use super::layout::{Bank, FLAG, SLOT};
 use crate::engine::service::Service;
 use crate::engine::{Fault, Mapping, Peer};
 use crate::schedule::{Blocks, Combine, Move, Place, Schedule, Task};
-use crate::uct::Span;
+use crate::uct::{Span, prefetch_for_writing};
 use crate::wire::{Deposit, Name};
 use std::ops::Range;
 use std::sync::Arc;
@@ -82,6 +82,11 @@ impl Run {
         }
     }
 
+    /// Whether another rank still waits for something from this one.
+    pub fn owes(&self, schedule: &Schedule) -> bool {
+        schedule.tasks[self.task..].iter().any(|task| matches!(task, Task::Send { .. }))
+    }
+
     /// Does tasks until one has to wait.
     #[inline]
     pub fn advance(
@@ -100,6 +105,9 @@ impl Run {
                             to.take(run.len()).write(&workspace[run]);
                         }
                         arena.word(flag).store(self.stamp, Release);
+                        // The next collective is often the same. Its flag's line comes while this one waits.
+                        let next = self.bank.next_slots + place.slot * SLOT;
+                        prefetch_for_writing(arena.span().as_ptr().wrapping_add(next));
                     } else if !self.deposit(
                         post,
                         to.peer.name,

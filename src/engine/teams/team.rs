@@ -4,13 +4,16 @@ use super::background::Job;
 use super::run::{Outcome, Run, Script};
 use super::{TeamHost, Teams};
 use crate::engine::counters::{Counter, Counters};
+use crate::engine::guarded::Guarded;
 use crate::engine::{Fault, tuning};
 use crate::schedule::{Algorithm, Combine, Credits, Seat, Task};
 use crate::uct::Span;
 use crate::wire::Name;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The most schedules that a track keeps.
 const SCRIPTS: usize = 256;
@@ -49,6 +52,8 @@ struct Track {
     counters: Arc<Counters>,
 }
 
+/// From the first use on, with the workspace.
+type Blocking = Option<(Track, Vec<u8>)>;
 type Names = Box<dyn Fn(usize) -> Name + Send + Sync>;
 
 pub struct Team<'a, H: TeamHost> {
@@ -56,8 +61,7 @@ pub struct Team<'a, H: TeamHost> {
     number: usize,
     seat: Seat,
     name_of: Names,
-    /// With the workspace.
-    blocking: Mutex<Option<(Track, Vec<u8>)>>,
+    blocking: Guarded<RefCell<Blocking>>,
     other: Mutex<Option<Track>>,
 }
 
@@ -73,7 +77,10 @@ impl<'a, H: TeamHost> Team<'a, H> {
     ) -> Option<Self> {
         assert!(rank < ranks && ranks <= teams.settings.ranks);
         let seat = Seat { rank, ranks, root: 0, radix: teams.settings.radix };
-        let (blocking, other) = Default::default();
+        let has_threads = teams.engine.threads.load(Relaxed);
+        // SAFETY: a track shares only what is `Sync`, and the engine's callers take turns unless it has threads.
+        let (blocking, other) =
+            (unsafe { Guarded::new(RefCell::default(), has_threads) }, Mutex::default());
         (number < teams.settings.teams).then(|| Self {
             teams,
             number,
@@ -97,8 +104,12 @@ impl<'a, H: TeamHost> Team<'a, H> {
     /// Does a collective that the team [takes](Self::takes).
     #[inline]
     pub fn run(&self, call: &Call) -> Result<(), Box<Fault>> {
-        let mut held = self.blocking.lock();
-        let (track, workspace) = held.get_or_insert_with(|| (self.new_track(true), Vec::new()));
+        self.blocking.with(|blocking| self.run_on(&mut blocking.borrow_mut(), call))
+    }
+
+    #[inline]
+    fn run_on(&self, blocking: &mut Blocking, call: &Call) -> Result<(), Box<Fault>> {
+        let (track, workspace) = blocking.get_or_insert_with(|| (self.new_track(true), Vec::new()));
         track.counters.add(Counter::Collectives, 1);
         self.with_credit(track, call, |call, script, mut run| {
             run.load(&script.schedule, call.input, workspace);
@@ -122,14 +133,14 @@ impl<'a, H: TeamHost> Team<'a, H> {
         let (mut held, background) = (self.other.lock(), &self.teams.background);
         let track = held.get_or_insert_with(|| self.new_track(false));
         track.counters.add(Counter::Collectives, 1);
-        let mut end = Some((call.output, request));
+        let (mut end, helper) = (Some((call.output, request)), self.teams.engine.helper());
         self.with_credit(track, call, |own, script, run| {
             let mut workspace = Vec::new();
             run.load(&script.schedule, own.input, &mut workspace);
             let end = end.take_if(|_| own.algorithm == call.algorithm);
-            if background.add(self.number, Job { script: script.clone(), run, workspace, end })
-                && let Some(helper) = self.teams.engine.helper()
-            {
+            let needs_helper =
+                background.add(self.number, Job { script: script.clone(), run, workspace, end });
+            if let Some(helper) = helper.filter(|_| needs_helper) {
                 helper.remind(background.clone());
             }
             Ok(())
@@ -203,7 +214,9 @@ impl<'a, H: TeamHost> Team<'a, H> {
 /// Every message has a wait, so once this rank's collectives have ended nothing more can arrive.
 impl<H: TeamHost> Drop for Team<'_, H> {
     fn drop(&mut self) {
-        if self.blocking.get_mut().is_some() || self.other.get_mut().is_some() {
+        if self.blocking.with(|blocking| blocking.borrow().is_some())
+            || self.other.get_mut().is_some()
+        {
             let Teams { layout, post, .. } = self.teams;
             post.arena.clear(layout.track(self.number, true), layout.team_len());
         }

@@ -111,28 +111,30 @@ static const struct { int comparison, before, after; } WAITS[] = {
 };
 
 #define WAIT_ON(name, type)                                                                  \
-    for (int i = 0; i < 2 * COUNT(WAITS); i++) {                                             \
+    for (int i = 0; i < COUNT(WAITS); i++) {                                                 \
         type *word = (type *)memory + 1;                                                     \
-        int comparison = WAITS[i / 2].comparison;                                            \
-        word[-1] = word[1] = (type)-1, *word = WAITS[i / 2].before;                          \
+        int comparison = WAITS[i].comparison;                                                \
+        word[-1] = word[1] = (type)-1, *word = WAITS[i].before;                              \
         CHECK(!shmem_##name##_test(word, comparison, 5), #name " passes %d", comparison);    \
         shmem_barrier_all();                                                                 \
-        shmem_##name##_p(word, WAITS[i / 2].after, next);                                    \
-        if (i % 2) shmem_##name##_wait_until(word, comparison, 5);                           \
+        shmem_##name##_p(word, WAITS[i].after, next);                                        \
+        if (blocking) shmem_##name##_wait_until(word, comparison, 5);                        \
         else while (!shmem_##name##_test(word, comparison, 5)) {}                            \
-        CHECK(*word == (type)WAITS[i / 2].after, #name " left %d early", comparison);        \
+        CHECK(*word == (type)WAITS[i].after, #name " left %d early", comparison);            \
         *word = (type)-1;                                                                    \
         if (i == 0) show(#name " -1 < 5", shmem_##name##_test(word, SHMEM_CMP_LT, 5));       \
     }
 
-CASE(waits) {
-    void *memory = symmetric(argument);
+static void wait_on_each_type(void *memory, bool blocking) {
     WAIT_ON(short, short) WAIT_ON(int, int) WAIT_ON(long, long) WAIT_ON(longlong, long long)
     if (scale < 100) return;
     WAIT_ON(ushort, unsigned short) WAIT_ON(uint, unsigned) WAIT_ON(ulong, unsigned long)
     WAIT_ON(ulonglong, unsigned long long) WAIT_ON(size, size_t) WAIT_ON(ptrdiff, ptrdiff_t)
     WAIT_ON(int32, int32_t) WAIT_ON(int64, int64_t) WAIT_ON(uint32, uint32_t) WAIT_ON(uint64, uint64_t)
 }
+
+CASE(waits) { wait_on_each_type(symmetric(argument), true); }
+CASE(tests) { wait_on_each_type(symmetric(argument), false); }
 
 #define EXPECT(call, value) CHECK((call) == (value), #call)
 
@@ -158,12 +160,14 @@ CASE(waits) {
         EXPECT(shmem_##name##_g(word - 1, pe) | shmem_##name##_g(word + 1, pe), 0); \
     } while (0)
 
+CASE(narrow) {
+    uint8_t *memory = symmetric(argument);
+    for (int pe = 0; pe < ranks; pe++) OPERATE_ON(uint, unsigned, pe);
+}
+
 CASE(atomics) {
     uint8_t *memory = symmetric(argument);
-    for (int pe = 0; pe < ranks; pe++) {
-        OPERATE_ON(uint, unsigned, pe);
-        OPERATE_ON(ulong, unsigned long, pe);
-    }
+    for (int pe = 0; pe < ranks; pe++) OPERATE_ON(ulong, unsigned long, pe);
     double *real = (double *)(memory + 64 * rank) + 4;
     shmem_double_atomic_set(real, -1.5, next), shmem_quiet();
     EXPECT(shmem_double_atomic_swap(real, 2.0, next), -1.5);
@@ -187,10 +191,10 @@ CASE(counters) {
     show("tickets", wide[2]);
 }
 
-CASE(locks) {
-    long *words = symmetric(argument), *lock = words + 8, count = scaled(100);
+static void count_under_lock(long *words, bool tests_it) {
+    long *lock = words + 8, count = scaled(100);
     for (long i = 0; i < count; i++) {
-        if (i % 8) shmem_set_lock(lock);
+        if (i % 4 || !tests_it) shmem_set_lock(lock);
         else while (shmem_test_lock(lock)) sched_yield();
         shmem_long_p(words, shmem_long_g(words, 0) + 1, 0);
         shmem_quiet();
@@ -200,6 +204,9 @@ CASE(locks) {
     CHECK(rank || *words == count * ranks, "%ld", *words);
     show("count", *words);
 }
+
+CASE(locks) { count_under_lock(symmetric(argument), false); }
+CASE(lock_tests) { count_under_lock(symmetric(argument), true); }
 
 static long *shared_words;
 
@@ -379,7 +386,8 @@ static const struct test_case CASES[] = {
     ENTRY(put),      ENTRY(put_nbi),  ENTRY(get),        ENTRY(get_nbi),     ENTRY(many),
     ENTRY(fence),    ENTRY(waits),    ENTRY(atomics),    ENTRY(counters),    ENTRY(locks),
     ENTRY(contexts), ENTRY(threads),  ENTRY(put_to_all), ENTRY(collectives), ENTRY(with_mpi),
-    ENTRY(polling),  ENTRY(pointer),  ENTRY(unattended), ENTRY(bad),
+    ENTRY(polling),  ENTRY(pointer),  ENTRY(unattended), ENTRY(tests),       ENTRY(narrow),
+    ENTRY(bad),      ENTRY(lock_tests),
 #ifdef SHMEM_SIGNAL_ADD
     ENTRY(signals),  ENTRY(atomics_nbi), ENTRY(team),    ENTRY(wait_any),    ENTRY(bad_signal),
 #endif

@@ -18,6 +18,8 @@ static void greet(MPI_Comm others, bool child) {
                      MPI_STATUS_IGNORE);
         CHECK(holds(in, SIZE, seed_of(from, me)), "message from %d to %d", from, me);
     }
+    MPI_Allreduce(MPI_IN_PLACE, &me, 1, MPI_INT, MPI_MAX, all);
+    CHECK(me == count - 1, "the highest rank is %d", me);
     MPI_Comm_free(&all);
     MPI_Comm_disconnect(&others);
 }

@@ -1,0 +1,48 @@
+"""OpenSHMEM and the collectives over rc_verbs."""
+
+import pytest
+
+from rig import Btl, Host
+from rig.guest import Guest
+from tests.mpi.test_collectives import EVERYTHING, ON
+from tests.mpi.test_openshmem import SPML, UCX, beyond_ucx, compared, everywhere
+from tests.verbs.harness import NATIVE, Cluster, both_hosts
+
+ALL_NATIVE = f"{NATIVE} native_atomics"
+
+
+@pytest.mark.short
+@both_hosts
+def test_a_sample_of_both(guest: Guest, host: Host) -> None:
+    cluster = Cluster(guest, host)
+    cluster.passes("shmem scale=5 put:heap get:static atomics:heap fence:static", ALL_NATIVE, mca=SPML)
+    cluster.passes("collectives scale=5 broadcast same_bits:i alltoall", "collective_frames", mca=ON)
+
+
+@both_hosts
+def test_openshmem_equals_that_on_ucx(guest: Guest, host: Host) -> None:
+    cluster, line = Cluster(guest, host), f"shmem scale=5 {compared(host)}"
+    ours = cluster.passes(line, ALL_NATIVE, mca=SPML)
+    theirs = cluster.run(line, btl=Btl.CONTROL, mca=UCX)
+    assert theirs.status == 0, str(theirs)
+    assert ours.stdout == theirs.stdout
+
+
+@both_hosts
+def test_openshmem_ordering_and_contexts(guest: Guest, host: Host) -> None:
+    Cluster(guest, host).passes(f"shmem scale=5 {beyond_ucx(host)}", ALL_NATIVE, mca=SPML)
+
+
+@both_hosts
+def test_openshmem_atomics_from_a_mapped_heap_and_a_nic(guest: Guest, host: Host) -> None:
+    line = f"shmem scale=10 {everywhere('counters', 'locks', 'fence')}"
+    cluster = Cluster(guest, host, devices="rxe0,posix")
+    cluster.passes(line, "native_atomics mapped_operations", ranks=4, mca=SPML)
+
+
+@both_hosts
+@pytest.mark.parametrize("transports", ["any", "ud"])
+def test_collectives(guest: Guest, host: Host, transports: str) -> None:
+    line = f"collectives scale=10 {EVERYTHING} computing"
+    mca = {**ON, "btl_uct_transports": transports, "coll_uct_radix": 2}
+    Cluster(guest, host).passes(line, "collective_frames helper_collective_tasks", ranks=4, mca=mca)
