@@ -473,6 +473,7 @@ void mca_spml_uct_open(struct spml_uct_host host);
 // and nothing is in it yet.
 const uint8_t *mca_spml_uct_register(void *start, size_t len, size_t *key_len);
 
+// Collective. The host's last quiet covers only the default context, so all PEs first finish the rest.
 void mca_spml_uct_deregister(void *start);
 
 // Segments count from 0, in order of registration.

@@ -1,5 +1,6 @@
 //! An endpoint, and the operations on it.
 
+use super::backlog::Backlog;
 use super::iface::padded;
 use super::span::copy;
 use super::status::{check, explained};
@@ -37,6 +38,7 @@ pub struct Endpoint {
     staged_limit: Option<u16>,
     /// Once set, all frames go this way.
     pub(super) ring: OnceCell<Box<RingWriter>>,
+    backlog: OnceCell<Box<Backlog>>,
 }
 
 /// The entry of the interface's table for an operation that its capabilities promise.
@@ -64,7 +66,13 @@ impl Endpoint {
         // SAFETY: the mask names the fields that are set, and they outlive the call.
         explained(|| unsafe { sys::uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
         let staged_limit = iface.caps.am_short.min(STAGED).checked_sub(8).map(|limit| limit as u16);
-        Ok(Self { raw, iface: iface.clone(), staged_limit, ring: OnceCell::new() })
+        Ok(Self {
+            raw,
+            iface: iface.clone(),
+            staged_limit,
+            ring: OnceCell::new(),
+            backlog: OnceCell::new(),
+        })
     }
 
     /// A ring that could carry this endpoint's frames, with its address and packed key.
@@ -356,6 +364,14 @@ impl Endpoint {
         })
     }
 
+    /// Whether part of a frame that was taken will not leave until the interface is progressed.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        // SAFETY: the endpoint is alive, and the box stays until its drop.
+        self.iface.gathers
+            && unsafe { self.backlog.get_or_init(Box::default).exists(&self.iface.ops, self.raw) }
+    }
+
     /// Whether the transport has finished with everything sent so far.
     pub fn is_flushed(&self) -> bool {
         // SAFETY: the endpoint is alive, and no completion is asked for.
@@ -377,7 +393,11 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // SAFETY: the interface is still open, and we never give UCT pending requests to purge.
+        if let Some(backlog) = self.backlog.get() {
+            // SAFETY: the endpoint is alive until the next statement.
+            unsafe { backlog.forget(&self.iface.ops, self.raw) }
+        }
+        // SAFETY: the interface is still open, and no request of ours is pending.
         unsafe { sys::uct_ep_destroy(self.raw) }
     }
 }

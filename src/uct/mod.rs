@@ -2,6 +2,7 @@
 //!
 //! Each wrapper keeps alive what it was made from, and checks the lengths that UCX may not.
 
+mod backlog;
 mod caps;
 mod domain;
 mod endpoint;

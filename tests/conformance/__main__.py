@@ -75,7 +75,7 @@ def _run(setting: Setting, suite: str, tests: Sequence[Test], args: argparse.Nam
         if control and ours.timed_out and ours.beyond(control) and not args.timeout:
             ours = setting.run(suite, test, Btl.OURS, PATIENCE * timeout)
         tally.add(test.name, ours, control)
-        if control and ours.beyond(control):
+        if tally.ours_only and tally.ours_only[-1][0] == test.name:
             print(f"FAIL {test.name}: {ours}: {setting.log(suite, test, Btl.OURS)}", flush=True)
     if not args.tests:
         tally.idle = [name for name in SUITES[suite].counters if not tally.counts[name]]

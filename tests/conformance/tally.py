@@ -47,7 +47,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def summary(tallies: Sequence[Tally]) -> str:
-    counters = ("sends", "puts", "gets", "atomics")
+    counters = ("sends", "puts", "gets", "atomics", "collectives")
     return _table(
         ["Setting", "Suite", "Pass", "Fail on both", "Fail on ours only", *counters, "Seconds"],
         (

@@ -76,6 +76,18 @@ def test_threads(site: Site, bound: int) -> None:
 
 
 @on(ONE_HOST)
+def test_long_puts_need_no_further_call(site: Site) -> None:
+    small_socket = {"UCX_TCP_SNDBUF": "32k"}
+    site.passes("shmem long_unattended:static abandoned", "puts", mca=SPML, env=small_socket)
+
+
+@on()
+def test_releasing_a_lock_completes_the_holders_puts(site: Site) -> None:
+    mca = {**SPML, "oshmem_enable_mcs_lock": 0}
+    site.passes("shmem scale=300 lock_tests:static", "puts", ranks=3, mca=mca)
+
+
+@on(ONE_HOST)
 def test_without_the_helper_every_wait_makes_progress(site: Site) -> None:
     line = f"shmem {everywhere('waits', 'tests', 'lock_tests', 'fence', 'put')} polling"
     result = site.passes(line, "served", mca={**SPML, "btl_uct_async_progress": 0})

@@ -1,9 +1,10 @@
-"""docs/parameters.md says what ompi_info says. `WRITE_PAGE=1 pytest` brings it up to date."""
+"""The pages of parameters say what ompi_info says. `WRITE_PAGE=1 pytest` brings them up to date."""
 
 import os
 import re
 import subprocess
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -12,17 +13,17 @@ from rig.hosts import ROOT
 from rig.job import component_path
 
 PAGE = ROOT / "docs" / "parameters.md"
-FIELD = re.compile(r"^mca:btl:uct:(param|pvar):btl_uct_(\w+):(value|help|type):(.*)$", re.MULTILINE)
+FIELD = re.compile(r"^mca:\w+:uct:(param|pvar):[a-z]+_uct_(\w+):(value|help|type):(.*)$", re.MULTILINE)
 ROW = re.compile(r"^\| `(\w+)` \| `(.*?)` \|", re.MULTILINE)
 # These depend on how the host was built.
 OF_THE_BUILD = ("flags", "accelerator_", "cuda_")
 
 
-def described(host: Host, kind: str) -> dict[str, dict[str, str]]:
+def described(host: Host, kind: str, framework: str = "btl") -> dict[str, dict[str, str]]:
     """The fields of each parameter or performance variable, by name."""
     stub = {"LD_PRELOAD": str(host.plugin("libbtl_uct_preload.so"))}
-    loading = stub if host.series == "5.0" else component_path(host)
-    command = [str(host.tool("ompi_info")), "--param", "btl", "uct", "--level", "9", "--parsable"]
+    loading = stub if (host.series, framework) == ("5.0", "btl") else component_path(host)
+    command = [str(host.tool("ompi_info")), "--param", framework, "uct", "--level", "9", "--parsable"]
     env = host.environment() | {name: str(value) for name, value in loading.items()}
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     fields: dict[str, dict[str, str]] = defaultdict(dict)
@@ -32,14 +33,14 @@ def described(host: Host, kind: str) -> dict[str, dict[str, str]]:
     return fields
 
 
-def section(title: str) -> str:
-    return PAGE.read_text().split(f"## {title}\n")[1].split("\n## ")[0]
+def section(title: str, page: Path = PAGE) -> str:
+    return page.read_text().split(f"## {title}\n")[1].split("\n## ")[0]
 
 
-def assert_table(title: str, rows: list[str]) -> None:
-    written = [line for line in section(title).splitlines() if line.startswith("| `")]
+def assert_table(title: str, rows: list[str], page: Path = PAGE) -> None:
+    written = [line for line in section(title, page).splitlines() if line.startswith("| `")]
     if os.environ.get("WRITE_PAGE"):
-        PAGE.write_text(PAGE.read_text().replace("\n".join(written), "\n".join(rows), 1))
+        page.write_text(page.read_text().replace("\n".join(written), "\n".join(rows), 1))
     else:
         assert written == rows
 
@@ -57,3 +58,10 @@ def test_page_equals_ompi_info(host: Host) -> None:
 
     counters = described(host, "pvar")
     assert_table("Counters", [f"| `{name}` | {f['help']} |" for name, f in counters.items()])
+
+
+@pytest.mark.parametrize("host", [DEBIAN12, CONDA], ids=str)
+def test_collectives_page_equals_ompi_info(host: Host) -> None:
+    parameters = described(host, "param", "coll")
+    rows = [f"| `{n}` | `{f['value']}` | {f['help']} |" for n, f in parameters.items()]
+    assert_table("Parameters", rows, PAGE.with_name("collectives.md"))

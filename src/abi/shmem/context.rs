@@ -54,6 +54,16 @@ impl ShmemContext {
         self.started.fetch_add(1, AcqRel);
     }
 
+    /// Waits for the operations that it has started.
+    #[inline]
+    pub(super) fn finish(&self) {
+        if !self.is_quiet() {
+            let started = self.started.load(Acquire);
+            assert!(engine().flush(), "OpenSHMEM was called from inside a callback of MPI");
+            self.finished.fetch_max(started, AcqRel);
+        }
+    }
+
     #[inline]
     fn is_quiet(&self) -> bool {
         self.started.load(Acquire) == self.finished.load(Acquire)
@@ -97,11 +107,7 @@ pub unsafe extern "C" fn mca_spml_uct_destroy_context(context: *mut ShmemContext
 
 #[unsafe(no_mangle)]
 pub extern "C" fn mca_spml_uct_quiet(context: Option<&ShmemContext>) {
-    if let Some(context) = context.filter(|context| !context.is_quiet()) {
-        let started = context.started.load(Acquire);
-        assert!(engine().flush(), "OpenSHMEM was called from inside a callback of MPI");
-        context.finished.fetch_max(started, AcqRel);
-    }
+    context.inspect(|context| context.finish());
     fence(SeqCst);
 }
 

@@ -44,26 +44,27 @@ pub unsafe extern "C" fn mca_spml_uct_open(host: ShmemHost) {
     SPACE.store(Box::into_raw(Box::new(space)), Relaxed);
 }
 
+fn gather(space: &Space, ours: &mut [u8]) -> Vec<u8> {
+    let mut all = vec![0; ours.len() * space.pes()];
+    // SAFETY: there is room for as many bytes from each PE.
+    let status = unsafe {
+        (space.host.allgather)(
+            ours.as_mut_ptr().cast(),
+            all.as_mut_ptr().cast(),
+            ours.len() as c_int,
+        )
+    };
+    assert_eq!(status, 0, "MPI failed to gather from the PEs");
+    all
+}
+
 /// An engine that opens after MPI has started has missed the launcher's exchange.
 fn exchange_cards(space: &Space, mut card: Vec<u8>) {
-    let gather = |ours: &mut [u8]| {
-        let mut all = vec![0; ours.len() * space.pes()];
-        // SAFETY: there is room for as many bytes from each PE.
-        let status = unsafe {
-            (space.host.allgather)(
-                ours.as_mut_ptr().cast(),
-                all.as_mut_ptr().cast(),
-                ours.len() as c_int,
-            )
-        };
-        assert_eq!(status, 0, "the PEs could not exchange their addresses");
-        all
-    };
-    let lengths = gather(&mut card.len().to_le_bytes());
+    let lengths = gather(space, &mut card.len().to_le_bytes());
     let lengths = lengths.as_chunks().0.iter().map(|&bytes| usize::from_le_bytes(bytes));
     let Some(longest @ 1..) = lengths.clone().max() else { return };
     card.resize(longest, 0);
-    let all = gather(&mut card);
+    let all = gather(space, &mut card);
     let cards = all.chunks(longest).zip(lengths).enumerate().filter(|(_, (_, len))| *len > 0);
     LATE_CARDS.lock().extend(cards.map(|(pe, (card, len))| (space.name(pe), card[..len].to_vec())));
 }
@@ -82,9 +83,13 @@ pub unsafe extern "C" fn mca_spml_uct_register(
     key.as_ptr()
 }
 
+/// Collective. The host's last quiet covers only the default context, so all PEs first finish the rest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mca_spml_uct_deregister(start: *mut c_void) {
-    super::engine().flush();
+    if space().is_whole() {
+        super::engine().flush();
+        gather(space(), &mut [0]);
+    }
     // SAFETY: the host is ending.
     unsafe { (*SPACE.load(Relaxed)).withdraw(start.addr() as u64) }
 }

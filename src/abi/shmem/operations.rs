@@ -121,6 +121,10 @@ pub unsafe extern "C" fn mca_spml_uct_atomic(
     // SAFETY: the program keeps the place for the old value until it is filled in.
     let into = unsafe { Span::new(fetched.cast(), if fetched.is_null() { 0 } else { size }) };
     let atomic = Atomic { op, width, operand };
+    // The host's ticket lock starts its release with one, and does not complete the holder's puts.
+    if blocking && matches!(op, AtomicOp::CompareSwap(_)) {
+        context.finish();
+    }
     if !apply_if_near(context, place, atomic, into) {
         let operation = Operation::Atomic(atomic, into);
         if blocking && !into.is_empty() {

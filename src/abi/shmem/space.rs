@@ -6,12 +6,14 @@ use crate::abi::{engine, lifetime, report};
 use crate::engine::{Fault, Mapping, Operation, Peer, Purpose, Registration, Transfer};
 use crate::uct::Span;
 use crate::wire::{Name, SegmentKey};
+use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
 pub struct Space {
     segments: Vec<Segment>,
     peers: Box<[OnceLock<Arc<Peer>>]>,
+    fetching: Mutex<()>,
     pub me: Name,
     pub host: ShmemHost,
 }
@@ -45,7 +47,13 @@ pub struct Place<'a> {
 
 impl Space {
     pub fn new(me: Name, pes: usize, host: ShmemHost) -> Self {
-        Self { segments: Vec::new(), peers: (0..pes).map(|_| OnceLock::new()).collect(), me, host }
+        Self {
+            segments: Vec::new(),
+            peers: (0..pes).map(|_| OnceLock::new()).collect(),
+            fetching: Mutex::new(()),
+            me,
+            host,
+        }
     }
 
     pub fn pes(&self) -> usize {
@@ -72,6 +80,11 @@ impl Space {
         let (packed_key, registration) = (key.encode(), Some(registration));
         self.segments.push(Segment { span, copies, packed_key, registration, _shared: shared });
         &self.segments[self.segments.len() - 1].packed_key
+    }
+
+    /// Whether no segment has been withdrawn.
+    pub fn is_whole(&self) -> bool {
+        self.segments.iter().all(|segment| segment.registration.is_some())
     }
 
     /// The segment that starts at `start` is symmetric no more.
@@ -170,6 +183,8 @@ impl Space {
     fn key<'a>(&self, segment: &'a Segment, pe: usize) -> &'a SegmentKey {
         let key = &segment.copies[pe].key;
         if key.get().is_none() {
+            // The host would tell a second thread that the key is there while the first waits for it.
+            let _alone = self.fetching.lock();
             (self.host.fetch_key)(segment.span.as_ptr().cast(), pe as c_int);
         }
         key.get().unwrap_or_else(|| {

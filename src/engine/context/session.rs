@@ -66,7 +66,10 @@ impl<H: Host> Session<H> {
     /// Whether every operation has left, or is in the open frame if that `may_wait`.
     #[inline]
     pub fn is_under_way(&self, may_wait: bool) -> bool {
-        self.greeting.is_none() && self.jobs.is_empty() && (may_wait || self.frame.len() == HEADER)
+        self.greeting.is_none()
+            && self.jobs.is_empty()
+            && (may_wait || self.frame.len() == HEADER)
+            && !self.link.has_backlog()
     }
 
     pub fn is_waiting(&self) -> bool {

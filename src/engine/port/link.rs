@@ -58,6 +58,12 @@ impl Link {
         self.endpoint.borrow().as_ref().map(work)
     }
 
+    /// Whether bytes that were posted wait for this port's progress.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.post(|endpoint| Ok(endpoint.has_backlog()))
+    }
+
     pub fn was_open(&self) -> bool {
         self.was_open.get()
     }

@@ -32,31 +32,30 @@ impl Service {
         });
     }
 
-    /// Sends `bytes` from `sent` on, as far as the link takes them. True once all have left.
+    /// Sends the `rest` of `bytes`, as far as the link takes it. True once all has left, with no need
+    /// for further progress. The rest is an offset, and `None` once the last frame is posted.
     pub fn deposit(
         &self,
         to: Name,
         whole: Deposit,
         bytes: &[u8],
-        sent: &mut usize,
+        rest: &mut Option<usize>,
     ) -> Result<bool, Fault> {
         self.state.with(|state| {
             let link = &state.deposits.borrow().links[&to];
-            let has_left = loop {
-                let end = bytes.len().min(*sent + link.frame - size_of::<Deposit>());
+            while let Some(start) = *rest {
+                let end = bytes.len().min(start + link.frame - size_of::<Deposit>());
                 let stamp = if end == bytes.len() { whole.stamp } else { 0 };
-                let head = Deposit { offset: whole.offset + *sent as u64, stamp, ..whole };
+                let head = Deposit { offset: whole.offset + start as u64, stamp, ..whole };
                 if !link.post(|endpoint| {
-                    endpoint.send(id::DEPOSIT, head.as_bytes(), &bytes[*sent..end])
+                    endpoint.send(id::DEPOSIT, head.as_bytes(), &bytes[start..end])
                 }) {
-                    break false;
+                    break;
                 }
                 state.port.counters.add(Counter::CollectiveFrames, 1);
-                *sent = end;
-                if end == bytes.len() {
-                    break true;
-                }
-            };
+                *rest = Some(end).filter(|&end| end < bytes.len());
+            }
+            let has_left = rest.is_none() && !link.has_backlog();
             self.publish_need(state);
             link.failure().map_or(Ok(has_left), |_| Err(state.port.lost(link)))
         })

@@ -46,9 +46,9 @@ pub struct Run {
     stamp: u64,
     block: usize,
     combine: Option<Combine>,
-    /// The next task, and how many of its bytes have left.
+    /// The next task, and where its unsent bytes start if it has any.
     pub task: usize,
-    sent: usize,
+    rest: Option<usize>,
 }
 
 impl Run {
@@ -61,7 +61,7 @@ impl Run {
         combine: Option<Combine>,
     ) -> Self {
         let stamp = (generation + 1) << DIGEST_BITS | u64::from(digest >> (32 - DIGEST_BITS));
-        Self { bank, stamp, block, combine, task: 0, sent: 0 }
+        Self { bank, stamp, block, combine, task: 0, rest: Some(0) }
     }
 
     /// Fills the workspace from the program's buffer.
@@ -180,9 +180,9 @@ impl Run {
         let gathered = runs().nth(1).map(|_| runs().collect::<Vec<_>>().concat());
         let bytes = gathered.as_deref().or_else(|| runs().next()).unwrap_or_default();
         let whole = Deposit { offset: offset as u64, flag: flag as u64, stamp: self.stamp };
-        let has_left = post.service.deposit(to, whole, bytes, &mut self.sent)?;
+        let has_left = post.service.deposit(to, whole, bytes, &mut self.rest)?;
         if has_left {
-            self.sent = 0;
+            self.rest = Some(0);
         }
         Ok(has_left)
     }

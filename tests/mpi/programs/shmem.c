@@ -191,13 +191,15 @@ CASE(counters) {
     show("tickets", wide[2]);
 }
 
-static void count_under_lock(long *words, bool tests_it) {
-    long *lock = words + 8, count = scaled(100);
+static void count_under_lock(long *words, long *lock, bool is_careful) {
+    long count = scaled(100);
     for (long i = 0; i < count; i++) {
-        if (i % 4 || !tests_it) shmem_set_lock(lock);
+        if (i % 4 || is_careful) shmem_set_lock(lock);
         else while (shmem_test_lock(lock)) sched_yield();
-        shmem_long_p(words, shmem_long_g(words, 0) + 1, 0);
-        shmem_quiet();
+        long old = shmem_long_g(words, 0);
+        shmem_long_p(words + 1, old, 0), shmem_long_p(words, old + 1, 0);
+        /* The second put of a burst is held back, and releasing the lock must complete it. */
+        if (is_careful) shmem_quiet();
         shmem_clear_lock(lock);
     }
     shmem_barrier_all();
@@ -205,8 +207,8 @@ static void count_under_lock(long *words, bool tests_it) {
     show("count", *words);
 }
 
-CASE(locks) { count_under_lock(symmetric(argument), false); }
-CASE(lock_tests) { count_under_lock(symmetric(argument), true); }
+CASE(locks) { count_under_lock(symmetric(argument), (long *)symmetric(argument) + 8, true); }
+CASE(lock_tests) { count_under_lock(symmetric(argument), (long *)symmetric("heap") + 8, false); }
 
 static long *shared_words;
 
@@ -349,6 +351,26 @@ CASE(unattended) {
     }
 }
 
+/* The same for a put that overfills a socket, with a flag behind it. */
+CASE(long_unattended) {
+    volatile long *flag = symmetric(argument);
+    for (long round = 1; round <= 3; round++) {
+        for (int i = 0; rank == 0 && i < 8; i++) shmem_putmem((long *)flag + 8, in_data + 64, 2 << 20, next);
+        if (rank <= 1) shmem_fence();
+        if (rank == 0) shmem_long_p((long *)flag, round, 1);
+        for (double end = now() + PATIENCE_SECONDS; rank <= 1 && *flag < round; usleep(100))
+            CHECK(now() < end, "round %ld waits for a call", round);
+        if (rank == 1) shmem_long_p((long *)flag, round, 0);
+    }
+}
+
+/* As the last case: the end of the program completes what a context left unfinished. */
+CASE(abandoned) {
+    shmem_ctx_t context;
+    CHECK(!shmem_ctx_create(0, &context), "no context");
+    for (int i = 0; rank == 0 && i < 200; i++) shmem_ctx_putmem_nbi(context, in_data, in_data + MIB, MIB, next);
+}
+
 /* A PE polls another's word, and that PE needs an answer from the first before it sets it. */
 CASE(polling) {
     long *flag = symmetric("heap"), *other = symmetric("static");
@@ -387,7 +409,7 @@ static const struct test_case CASES[] = {
     ENTRY(fence),    ENTRY(waits),    ENTRY(atomics),    ENTRY(counters),    ENTRY(locks),
     ENTRY(contexts), ENTRY(threads),  ENTRY(put_to_all), ENTRY(collectives), ENTRY(with_mpi),
     ENTRY(polling),  ENTRY(pointer),  ENTRY(unattended), ENTRY(tests),       ENTRY(narrow),
-    ENTRY(bad),      ENTRY(lock_tests),
+    ENTRY(bad),      ENTRY(lock_tests), ENTRY(long_unattended), ENTRY(abandoned),
 #ifdef SHMEM_SIGNAL_ADD
     ENTRY(signals),  ENTRY(atomics_nbi), ENTRY(team),    ENTRY(wait_any),    ENTRY(bad_signal),
 #endif
