@@ -64,9 +64,20 @@ def run(options: Options, report: Report) -> object:
     parts = ("alone", "beside work", "overlap")
     report.table(
         "Time in MPI_Iallreduce and MPI_Wait, alone and with work between them",
-        ["Path", "Ranks", "Bytes", *(f"{who} {part}" for who in ("Ours", "libnbc") for part in parts)],
+        [
+            "Path",
+            "Ranks",
+            "Bytes",
+            *(f"{who} {part}" for who in ("Ours", "libnbc") for part in parts),
+        ],
         (
-            [path, str(ranks), size, *_hidden(s, size, "ours"), *_hidden(s, size, OWN_BTL[path].name)]
+            [
+                path,
+                str(ranks),
+                size,
+                *_hidden(s, size, "ours"),
+                *_hidden(s, size, OWN_BTL[path].name),
+            ]
             for (path, ranks), s in overlap.items()
             for size in _OVERLAP_SIZES
         ),

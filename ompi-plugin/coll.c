@@ -37,12 +37,19 @@ static int register_parameters(void)
     return OMPI_SUCCESS;
 }
 
-static bool coll_list_names_us(void)
+/* The storage of the parameter coll_`component`_`name`, or null. */
+static const void *host_setting(const char *component, const char *name)
 {
     __typeof__(mca_base_var_find) *find = host_need("mca_base_var_find");
     __typeof__(mca_base_var_get_value) *get_value = host_need("mca_base_var_get_value");
-    const char **list = NULL;
-    get_value(find("ompi", "coll", NULL, NULL), &list, NULL, NULL);
+    const void *storage = NULL;
+    get_value(find("ompi", "coll", component, name), &storage, NULL, NULL);
+    return storage;
+}
+
+static bool coll_list_names_us(void)
+{
+    const char *const *list = host_setting(NULL, NULL);
     /* We would not have been opened if it excluded us. */
     return list && *list && **list && **list != '^';
 }
@@ -85,6 +92,11 @@ static int init_query(bool progress_threads, bool threads)
     (void) progress_threads, (void) threads;
     if (tolerates_faults && *tolerates_faults) {
         host_refuse("coll/uct cannot survive a failed rank, and this job tolerates them. Set coll_uct_priority to 0.");
+    }
+    /* To give up a call it makes that call again on the communicator, which would come back to us. */
+    const int *han = OMPI_MAJOR_VERSION == 4 ? host_setting("han", "priority") : NULL;
+    if (han && *han > 0 && *han <= priority) {
+        host_refuse("coll/uct cannot run above the coll/han of Open MPI 4.1. Set coll_han_priority to 0, or above coll_uct_priority.");
     }
     buffers_prepare();
     return OMPI_SUCCESS;
@@ -144,15 +156,25 @@ static int enable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm
     return OMPI_SUCCESS;
 }
 
-static void destruct_module(opal_object_t *object)
+/* The banks must be empty before the host reuses the context id, and other components may never
+ * release the module. The host calls this once for each of our slots. */
+static int disable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
-    struct module *module = (struct module *) object;
+    struct module *module = (struct module *) base;
+    (void) comm;
     if (module->team) {
         plugin.leave(module->team);
+        module->team = NULL;
 #define RELEASE(name) OBJ_RELEASE(module->name##_module);
 #define RELEASE_BOTH(name) BOTH(RELEASE, name)
         COLLECTIVES(RELEASE_BOTH)
     }
+    return OMPI_SUCCESS;
+}
+
+static void destruct_module(opal_object_t *object)
+{
+    disable_module((mca_coll_base_module_t *) object, NULL);
 }
 
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *its_priority)
@@ -166,6 +188,7 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *its_priorit
     module->rank = ompi_comm_rank(comm);
     module->ranks = ompi_comm_size(comm);
     module->super.coll_module_enable = enable_module;
+    module->super.coll_module_disable = disable_module;
     calls_offer(&module->super);
     *its_priority = priority;
     return &module->super;

@@ -181,6 +181,10 @@ fn a_ring_delivers_each_frame_whole_and_in_order_across_a_wrap() {
         });
         let (reader, mut got) = (ring::Reader::default(), 0);
         while got < FRAMES {
+            if reader.is_idle(&*words) {
+                thread::yield_now();
+                continue;
+            }
             match reader.peek(&*words) {
                 ring::Next::Frame { id, offset, len } => {
                     let last = words.load(offset + len - 8, Ordering::Relaxed);

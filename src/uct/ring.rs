@@ -114,7 +114,7 @@ impl Reader {
     #[inline(always)]
     pub fn peek<W: Words>(&self, words: &W) -> Next {
         loop {
-            let offset = self.position.get() % W::SIZE;
+            let offset = self.offset::<W>();
             let header = words.load(offset, Acquire);
             let len = (header >> 32) as usize;
             match header {

@@ -55,9 +55,11 @@ def test_other_schedules_and_ranks(site: Site, ranks: int, settings: Settings) -
 @on()
 def test_small_collectives_pass_ob1_by_and_others_do_not(site: Site) -> None:
     ours = site.passes("collectives reductions reductions:i running_ahead", "", mca=ON).total
-    assert ours["collectives"] > 1500 and ours["sends"] == 0, ours
+    assert ours["collectives"] > 1500, ours
+    assert ours["sends"] == 0, ours
     others = site.passes("collectives others others:i", mca=ON).total
-    assert others["collectives"] <= 2 and others["sends"] > 800, others
+    assert others["collectives"] <= 2, others
+    assert others["sends"] > 800, others
 
 
 @on()
@@ -92,7 +94,9 @@ def test_threads(site: Site) -> None:
 @on()
 def test_memory_is_bounded_and_given_back(site: Site) -> None:
     result = site.passes("collectives crowd", mca={**ON, "coll_uct_communicators": 20})
-    assert_said(result, "at most 264 KiB for each", "communicator 20 is past coll_uct_communicators")
+    assert_said(
+        result, "at most 264 KiB for each", "communicator 20 is past coll_uct_communicators"
+    )
     used, left = map(int, re.findall(r"KiB (\d+) (-?\d+)", result.stdout)[0])
     assert 17 * 32 < used - left < 20 * 264, str(result)
     assert result.counts[0]["collectives"] < 17 * 8 + 4 * 200 + 10, str(result)
@@ -105,7 +109,9 @@ def test_banks_that_cannot_be_shared_are_filled_by_frames(site: Site) -> None:
 
 
 @on(hosts=(DEBIAN12, CONDA, DEBIAN13))
-@pytest.mark.parametrize("switch", [ON, {"coll": "uct,tuned,basic,libnbc,self"}], ids=["priority", "list"])
+@pytest.mark.parametrize(
+    "switch", [ON, {"coll": "uct,tuned,basic,libnbc,self"}], ids=["priority", "list"]
+)
 def test_needs_no_other_setting(site: Site, switch: Settings) -> None:
     mca = {**switch, "btl_uct_report": 1}
     line = "collectives broadcast outstanding"
@@ -137,9 +143,9 @@ def test_a_spawned_job_and_its_parent_agree(site: Site) -> None:
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("priority", "high", "coll_uct_priority is \"high\".*Valid values: auto, or a whole number"),
-        ("radix", "1", "coll_uct_radix is \"1\".*Valid values: 2 to 64"),
-        ("size_limit", "8q", "coll_uct_size_limit is \"8q\""),
+        ("priority", "high", 'coll_uct_priority is "high".*Valid values: auto, or a whole number'),
+        ("radix", "1", 'coll_uct_radix is "1".*Valid values: 2 to 64'),
+        ("size_limit", "8q", 'coll_uct_size_limit is "8q"'),
         ("barrier", "tree", "Valid values: knomial, recursive_doubling, fan_in_out"),
         ("communicators", "65536", "need \\d+ MiB of address space: the limit is 65536 MiB"),
     ],
@@ -166,4 +172,29 @@ def test_ranks_in_different_collectives(site: Site, case: str) -> None:
 def test_fault_tolerance_is_refused() -> None:
     result = Site(CONDA).run("collectives barrier", mca=ON, options=["--with-ft", "ulfm"])
     assert_said(result, "coll/uct cannot survive a failed rank")
-    assert "ok barrier" not in result.stdout and not result.timed_out, str(result)
+    assert "ok barrier" not in result.stdout, str(result)
+    assert not result.timed_out, str(result)
+
+
+@on()
+@pytest.mark.parametrize(
+    "stack",
+    [{**ON, "coll_sm_priority": 40}, {"coll_uct_priority": 50, "coll_adapt_priority": 60}],
+    ids=["sm-below", "adapt-above"],
+)
+def test_banks_are_emptied_although_another_component_keeps_the_module(
+    site: Site, stack: Settings
+) -> None:
+    site.passes("collectives reuse reuse:i", "collectives", mca=stack)
+
+
+def test_the_han_of_4_1_is_refused_underneath() -> None:
+    result = Site(DEBIAN12).run("collectives barrier", mca={**ON, "coll_han_priority": 50})
+    assert_stopped(result, "cannot run above the coll/han")
+
+
+@on([Fabric.TWO_HOSTS], hosts=[CONDA])
+@pytest.mark.parametrize("priority", [100, 33])
+def test_beside_a_han_that_gives_up(site: Site, priority: int) -> None:
+    line = "collectives broadcast allgather reductions reuse others"
+    site.passes(line, "collectives", ranks=2, mca={"coll_uct_priority": priority})

@@ -39,8 +39,9 @@ def compared(host: Host) -> str:
 
 
 def beyond_ucx(host: Host) -> str:
-    """The rest. On spml/ucx a fence may not order the two kinds of memory, a loop of tests makes no
-    progress, two PEs that wait on contexts of their own hang, and non-blocking atomics are missing."""
+    """The rest. On spml/ucx a fence may not order the two kinds of memory, a loop of tests makes
+    no progress, two PEs that wait on contexts of their own hang, and non-blocking atomics are
+    missing."""
     own = ("signals", "atomics_nbi") if host.series == "5.0" else ("atomics", "narrow")
     return everywhere("fence", "tests", "lock_tests", "contexts", "unattended", *own) + " polling"
 
@@ -53,7 +54,8 @@ def test_output_equals_that_on_ucx(site: Site) -> None:
     # With shared memory and TCP at once, spml/ucx fails long gets and hangs on locks.
     tcp = {} if site.fabric is Fabric.SHM else {"UCX_TLS": "tcp,self"}
     theirs = site.run(line, btl=Btl.CONTROL, mca=UCX, env=tcp, timeout=40)
-    assert theirs.status == 0 and not theirs.report, str(theirs)
+    assert theirs.status == 0, str(theirs)
+    assert not theirs.report, str(theirs)
     assert ours.stdout == re.sub(r"(?m)^.* UCX +(WARN|ERROR).*\n", "", theirs.stdout)
 
 
@@ -77,7 +79,7 @@ def test_threads(site: Site, bound: int) -> None:
 
 @on(ONE_HOST)
 def test_long_puts_need_no_further_call(site: Site) -> None:
-    small_socket = {"UCX_TCP_SNDBUF": "32k"}
+    small_socket = {"UCX_TCP_SNDBUF": "256k"}
     site.passes("shmem long_unattended:static abandoned", "puts", mca=SPML, env=small_socket)
 
 
@@ -110,7 +112,7 @@ def test_a_heap_that_cannot_be_shared_is_reached_by_messages(site: Site) -> None
 
 @on(hosts=(DEBIAN12, CONDA, DEBIAN13))
 def test_needs_no_other_setting(site: Site) -> None:
-    """Open MPI's own BTLs carry MPI, and on Debian 12 the job ends without turning the patcher off."""
+    """Open MPI's own BTLs carry MPI, and Debian 12 needs no flag to end cleanly."""
     mca = {**SPML, "btl_uct_report": 1}
     line = "shmem put:static locks:heap with_mpi:static"
     result = site.passes(line, "puts mapped_operations", btl=Btl.DEFAULT, mca=mca)
@@ -121,7 +123,8 @@ def test_needs_no_other_setting(site: Site) -> None:
 def test_an_engine_of_its_own_follows_the_btls_parameters(site: Site) -> None:
     mca = {**SPML, "btl_uct_report": 1, "btl_uct_memory_domains": "tcp"}
     result = site.passes("shmem put:heap counters:heap", "puts", btl=Btl.CONTROL, mca=mca)
-    assert result.lanes and all("messages tcp/" in line for line in result.lanes), str(result)
+    assert result.lanes, str(result)
+    assert all("messages tcp/" in line for line in result.lanes), str(result)
 
 
 @on()

@@ -13,7 +13,9 @@ from rig.hosts import ROOT
 from rig.job import component_path
 
 PAGE = ROOT / "docs" / "parameters.md"
-FIELD = re.compile(r"^mca:\w+:uct:(param|pvar):[a-z]+_uct_(\w+):(value|help|type):(.*)$", re.MULTILINE)
+FIELD = re.compile(
+    r"^mca:\w+:uct:(param|pvar):[a-z]+_uct_(\w+):(value|help|type):(.*)$", re.MULTILINE
+)
 ROW = re.compile(r"^\| `(\w+)` \| `(.*?)` \|", re.MULTILINE)
 # These depend on how the host was built.
 OF_THE_BUILD = ("flags", "accelerator_", "cuda_")
@@ -23,7 +25,15 @@ def described(host: Host, kind: str, framework: str = "btl") -> dict[str, dict[s
     """The fields of each parameter or performance variable, by name."""
     stub = {"LD_PRELOAD": str(host.plugin("libbtl_uct_preload.so"))}
     loading = stub if (host.series, framework) == ("5.0", "btl") else component_path(host)
-    command = [str(host.tool("ompi_info")), "--param", framework, "uct", "--level", "9", "--parsable"]
+    command = [
+        str(host.tool("ompi_info")),
+        "--param",
+        framework,
+        "uct",
+        "--level",
+        "9",
+        "--parsable",
+    ]
     env = host.environment() | {name: str(value) for name, value in loading.items()}
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     fields: dict[str, dict[str, str]] = defaultdict(dict)

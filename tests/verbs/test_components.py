@@ -15,15 +15,20 @@ ALL_NATIVE = f"{NATIVE} native_atomics"
 @both_hosts
 def test_a_sample_of_both(guest: Guest, host: Host) -> None:
     cluster = Cluster(guest, host)
-    cluster.passes("shmem scale=5 put:heap get:static atomics:heap fence:static", ALL_NATIVE, mca=SPML)
-    cluster.passes("collectives scale=5 broadcast same_bits:i alltoall", "collective_frames", mca=ON)
+    cluster.passes(
+        "shmem scale=5 put:heap get:static atomics:heap fence:static", ALL_NATIVE, mca=SPML
+    )
+    cluster.passes(
+        "collectives scale=5 broadcast same_bits:i alltoall", "collective_frames", mca=ON
+    )
 
 
 @both_hosts
 def test_openshmem_equals_that_on_ucx(guest: Guest, host: Host) -> None:
     cluster, line = Cluster(guest, host), f"shmem scale=5 {compared(host)}"
     ours = cluster.passes(line, ALL_NATIVE, mca=SPML)
-    theirs = cluster.run(line, btl=Btl.CONTROL, mca=UCX)
+    # On Soft-RoCE, UCX 1.22 breaks its connection over atomics that fetch nothing.
+    theirs = cluster.run(line, btl=Btl.CONTROL, mca=UCX, env={"UCX_TLS": "tcp,self"}, timeout=90)
     assert theirs.status == 0, str(theirs)
     assert ours.stdout == theirs.stdout
 

@@ -184,11 +184,13 @@ static void sum_on(MPI_Comm comm, long round, const char *argument) {
 
 /* Each new communicator takes the last one's number, and must not see what that left in the banks. */
 CASE(reuse) {
+    static uint8_t long_one[LONGEST];
     for (int round = 0; round < scaled(60); round++) {
         MPI_Comm comm;
         MPI_Comm_split(WORLD, round % 3 == 2 && rank == 0, (rank + round) % ranks, &comm);
         if (rank == round % ranks) pause_for(0.001);
         sum_on(comm, round, argument);
+        MPI_Bcast(long_one, sizeof long_one, MPI_BYTE, 0, comm);
         MPI_Comm_free(&comm);
     }
 }
