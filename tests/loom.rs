@@ -176,6 +176,7 @@ fn a_ring_delivers_each_frame_whole_and_in_order_across_a_wrap() {
                 };
                 theirs.store(offset + LEN - 8, 100 + u64::from(sent), Ordering::Relaxed);
                 writer.commit(&*theirs, sent, LEN);
+                writer.claim(&*theirs, Tiny::SIZE);
                 sent += 1;
             }
         });

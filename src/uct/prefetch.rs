@@ -1,4 +1,19 @@
-//! Hints that ask for a cache line early.
+//! Hints that ask for a cache line early, and the processor that needs more than hints.
+
+use std::sync::LazyLock;
+
+/// On Zen, [`prefetch_for_writing`] leaves a line that another core has read as it is, and only a store
+/// takes it. And `rep movsb`, which glibc uses for long copies, is slow there unless both ends are aligned.
+#[inline]
+pub fn is_amd() -> bool {
+    static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    });
+    *IS_AMD
+}
 
 #[inline(always)]
 pub fn prefetch(address: *const u8) {

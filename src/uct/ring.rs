@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 const HEADER: usize = 8;
 const UNIT: usize = 32;
+pub const LINE: usize = 64;
 /// A header is this bit, the id, and in the upper half the length.
 const FRAME: u64 = 1 << 8;
 /// The header that sends the reader back to the start.
@@ -37,6 +38,8 @@ pub struct Writer {
     position: Cell<usize>,
     /// Frames that end before this need no second look: they neither wrap nor meet the reader.
     clear: Cell<usize>,
+    /// The start of the first line that [`Self::claim`] has not come to.
+    claimed: Cell<usize>,
 }
 
 impl Writer {
@@ -79,6 +82,20 @@ impl Writer {
         self.position.set(self.position.get() + room(len));
         words.store(offset, (len as u64) << 32 | FRAME | u64::from(id), Release);
         (offset + room(len), self.clear.get() - self.position.get())
+    }
+
+    /// Between frames: takes the free lines of the next `len` bytes out of the reader's cache, by storing
+    /// to them. The line that the reader polls stays with it.
+    #[inline(always)]
+    pub fn claim<W: Words>(&self, words: &W, len: usize) {
+        let position = self.position.get();
+        let end = (position + len).min(self.clear.get());
+        let mut line = self.claimed.get().max((position / LINE + 1) * LINE);
+        while line < end {
+            words.store(line % W::SIZE, 0, Relaxed);
+            line += LINE;
+        }
+        self.claimed.set(line);
     }
 }
 

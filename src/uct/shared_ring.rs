@@ -3,8 +3,8 @@
 //! UCT's own queue has many writers, so each send takes a locked instruction and, beyond 100 bytes, a
 //! second buffer. A pair of processes that talk often does better with a ring of its own.
 
-use super::prefetch::{prefetch, prefetch_for_writing};
-use super::ring::{Next, Reader, Words, Writer};
+use super::prefetch::{is_amd, prefetch, prefetch_for_writing};
+use super::ring::{LINE, Next, Reader, Words, Writer};
 use super::{Domain, Error, Iface, Receiver, SharedWords, Span};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,7 +13,6 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
 const SIZE: usize = 128 << 10;
-const LINE: usize = 64;
 /// After the reader's position, and on lines of their own: its answer, and the writer's farewell.
 const ANSWER: usize = SIZE + 2 * LINE;
 const CLOSED: usize = ANSWER + 8;
@@ -51,24 +50,17 @@ impl Memory {
     }
 }
 
-/// The line on which the next frame to a peer will start.
+/// The line on which the next frame to a peer will start, or null.
 ///
 /// The peer polls that line, so writing it waits for a round trip between the cores. A lone frame from
 /// the peer is often answered, and asking for the line then hides the trip behind the host's work.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ReplyLine(Rc<Cell<*const u8>>);
-
-impl Default for ReplyLine {
-    fn default() -> Self {
-        let line = Rc::new(Cell::new(std::ptr::null()));
-        line.set(Rc::as_ptr(&line).cast());
-        Self(line)
-    }
-}
 
 pub struct RingWriter {
     writer: Writer,
-    next: ReplyLine,
+    /// `None` on a processor that takes no hint to write.
+    next: Option<ReplyLine>,
     memory: Memory,
 }
 
@@ -77,6 +69,7 @@ impl RingWriter {
 
     /// Also returns the address and packed key that the peer gives to [`RingReader::attach`].
     pub fn allocate(iface: &Iface, next: ReplyLine) -> Result<(Self, (u64, Vec<u8>)), Error> {
+        let next = (!is_amd()).then_some(next);
         Memory::allocate(iface)
             .map(|(memory, key)| (Self { writer: Writer::default(), next, memory }, key))
     }
@@ -96,8 +89,12 @@ impl RingWriter {
         // SAFETY: the reserved bytes lie in the ring, and the reader keeps off them until the commit.
         fill(unsafe { Span::new(self.memory.at(offset), len) });
         let (next, free) = self.writer.commit(&self.memory, id, len);
-        self.next.0.set(self.memory.at(next));
         // Take the lines for a like frame from the reader now, while it is busy with this one.
+        let Some(reply) = &self.next else {
+            self.writer.claim(&self.memory, len + 4 * LINE);
+            return true;
+        };
+        reply.0.set(self.memory.at(next));
         let lines = (len + 4 * LINE).min(free) / LINE;
         if len <= 2 * LINE {
             prefetch_for_writing(self.memory.at(next + lines * LINE));
@@ -192,6 +189,9 @@ impl RingReader {
     fn deliver_one(&self, receiver: &impl Receiver) -> u32 {
         let Some(len) = self.deliver(receiver, 0) else { return 0 };
         let reply = self.reply.0.get();
+        if reply.is_null() {
+            return 1;
+        }
         if len > LINE - 8 {
             (1..=lines_of(len))
                 .for_each(|line| prefetch_for_writing(reply.wrapping_add(line * LINE)));

@@ -1,6 +1,10 @@
 //! Memory that belongs to someone else for the length of an operation.
 
+use super::prefetch::is_amd;
 use std::ptr;
+
+/// glibc copies this much with vectors on any processor.
+const VECTOR_COPY: usize = 2048;
 
 /// A range of the application's memory. Whoever makes one promises that it outlives its uses.
 #[derive(Clone, Copy, Debug)]
@@ -127,9 +131,21 @@ pub(super) unsafe fn copy(from: &[u8], to: *mut u8) {
     unsafe {
         if from.len() <= 64 {
             copy_small(from, to)
+        } else if from.len() > VECTOR_COPY && is_amd() {
+            copy_by_vectors(from, to)
         } else {
             ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
         }
+    }
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_by_vectors(from: &[u8], to: *mut u8) {
+    for (index, part) in from.chunks(VECTOR_COPY).enumerate() {
+        // SAFETY: the part lies at this offset in both.
+        unsafe { ptr::copy_nonoverlapping(part.as_ptr(), to.add(index * VECTOR_COPY), part.len()) }
     }
 }
 
