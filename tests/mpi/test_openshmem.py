@@ -1,6 +1,7 @@
 """spml/uct and atomic/uct: exact on every path, alike with spml/ucx, and clear about bad input."""
 
 import re
+from functools import cache
 
 import pytest
 
@@ -46,17 +47,24 @@ def beyond_ucx(host: Host) -> str:
     return everywhere("fence", "tests", "lock_tests", "contexts", "unattended", *own) + " polling"
 
 
+@cache
+def output_on_ucx(host: Host, ranks: int) -> str:
+    """It runs over TCP alone. On shared memory spml/ucx fails long non-blocking transfers and, now
+    and then, a wait; with both at once it hangs on locks. `many` prints the same at any scale."""
+    many = everywhere("many")
+    line = f"shmem {compared(host).replace(many, f'scale=2 {many} scale=100')}"
+    tcp = {"UCX_TLS": "tcp,self"}
+    result = Site(host, Fabric.TCP).run(line, btl=Btl.CONTROL, ranks=ranks, mca=UCX, env=tcp)
+    assert result.status == 0, str(result)
+    assert not result.report, str(result)
+    return re.sub(r"(?m)^.* UCX +(WARN|ERROR).*\n", "", result.stdout)
+
+
 @on(MAIN_FABRICS)
 def test_output_equals_that_on_ucx(site: Site) -> None:
-    line = f"shmem {compared(site.host)}"
-    ours = site.passes(line, THROUGH_THE_ENGINE, mca=SPML)
+    ours = site.passes(f"shmem {compared(site.host)}", THROUGH_THE_ENGINE, mca=SPML)
     assert_lane(ours, f"messages {site.lane}")
-    # With shared memory and TCP at once, spml/ucx fails long gets and hangs on locks.
-    tcp = {} if site.fabric is Fabric.SHM else {"UCX_TLS": "tcp,self"}
-    theirs = site.run(line, btl=Btl.CONTROL, mca=UCX, env=tcp, timeout=40)
-    assert theirs.status == 0, str(theirs)
-    assert not theirs.report, str(theirs)
-    assert ours.stdout == re.sub(r"(?m)^.* UCX +(WARN|ERROR).*\n", "", theirs.stdout)
+    assert ours.stdout == output_on_ucx(site.host, len(ours.counts))
 
 
 @on(MAIN_FABRICS)
