@@ -1,6 +1,7 @@
 """spml/uct and atomic/uct: exact on every path, alike with spml/ucx, and clear about bad input."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -177,8 +178,10 @@ def test_bad_input_names_the_call_and_the_value(
     site: Site, misuse: str, call: str, value: str
 ) -> None:
     result = site.run(f"shmem bad:{misuse}", mca=SPML)
-    _, stack, _, heap = result.stdout.split()[:4]
-    assert_stopped(result, call, value.format(stack=stack, heap=heap))
+    # Open MPI writes its own messages in two parts, and 5.0's launcher may pass one on as stdout.
+    before, stack, heap, after = re.split(r"stack (\S+) heap (\S+)", result.stdout)
+    said = replace(result, stderr=before + after + result.stderr)
+    assert_stopped(said, call, value.format(stack=stack, heap=heap))
 
 
 def test_what_5_0_leaves_unimplemented() -> None:
