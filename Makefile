@@ -20,8 +20,8 @@ MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins install uninstall deb dist test lint test-verbs conformance soak \
-	bench race schedules loom fuzz header clean toolchain mpi hosts
+.PHONY: help demo plugin plugins install uninstall deb dist test lint test-mpi test-verbs conformance \
+	soak bench race schedules loom fuzz header clean toolchain mpi hosts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -54,9 +54,10 @@ dist: plugins ## Build a tarball with a modulefile for each series, in target/di
 test: hosts plugins ## Run the tests that CI runs
 	@$(NEED) guest suites
 	$(CARGO) test --locked --workspace
-	$(PYTHON) -m pytest tests/mpi tests/abi tests/install
+	$(PYTHON) -m pytest tests/mpi tests/abi tests/install --alternate-hosts
 	$(PYTHON) -m pytest tests/verbs -m short
-	$(PYTHON) -m tests.conformance --quick
+	$(PYTHON) -m tests.conformance --quick --hosts debian12 --paths tcp
+	$(PYTHON) -m tests.conformance --quick --hosts conda --paths shm
 
 lint: toolchain ## Check the Rust, C, shell and Python
 	@$(NEED) debian12 venv lint
@@ -68,6 +69,9 @@ lint: toolchain ## Check the Rust, C, shell and Python
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+
+test-mpi: hosts plugins ## Run every case of tests/mpi on both main hosts
+	$(PYTHON) -m pytest tests/mpi
 
 test-verbs: hosts plugins ## Run all of tests/verbs, over Soft-RoCE in a guest
 	@$(NEED) guest
@@ -92,7 +96,7 @@ schedules: toolchain ## Simulate every collective for 1 to 1,025 ranks and each 
 	EVERY_SCHEDULE=1 $(CARGO) test --locked --release --test schedule
 
 loom: toolchain ## Check the models of the threaded code
-	$(CARGO) test --locked --test loom
+	LOOM_MAX_PREEMPTIONS=$${LOOM_MAX_PREEMPTIONS:-3} $(CARGO) test --locked --test loom
 
 fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS
 	@$(NEED) fuzz

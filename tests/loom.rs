@@ -22,10 +22,10 @@ use loom::thread;
 
 const CHUNKS: usize = 3;
 
-/// Tries every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+/// Tries every schedule with up to two preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
 fn model(run: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(2);
     builder.check(run);
 }
 

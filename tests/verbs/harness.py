@@ -19,6 +19,13 @@ NATIVE = "native_puts native_gets"
 both_hosts = pytest.mark.parametrize("host", MAIN_HOSTS, ids=str)
 
 
+def both_hosts_and_in_ci(host: Host) -> pytest.MarkDecorator:
+    """Like `both_hosts`, and the case on `host` is among the short ones."""
+    marks = {each: [pytest.mark.short] if each == host else [] for each in MAIN_HOSTS}
+    cases = [pytest.param(each, marks=marks[each], id=str(each)) for each in MAIN_HOSTS]
+    return pytest.mark.parametrize("host", cases)
+
+
 def booted() -> AbstractContextManager[Guest]:
     for host in MAIN_HOSTS:
         for source in PROGRAMS.glob("*.c"):

@@ -2,17 +2,16 @@
 
 import pytest
 
-from rig import Btl, Host
+from rig import CONDA, Btl, Host
 from rig.guest import Guest
 from tests.mpi.test_collectives import EVERYTHING, ON
 from tests.mpi.test_openshmem import SPML, UCX, beyond_ucx, compared, everywhere
-from tests.verbs.harness import NATIVE, Cluster, both_hosts
+from tests.verbs.harness import NATIVE, Cluster, both_hosts, both_hosts_and_in_ci
 
 ALL_NATIVE = f"{NATIVE} native_atomics"
 
 
-@pytest.mark.short
-@both_hosts
+@both_hosts_and_in_ci(CONDA)
 def test_a_sample_of_both(guest: Guest, host: Host) -> None:
     cluster = Cluster(guest, host)
     cluster.passes(

@@ -1,17 +1,14 @@
 """The registration cache, while memory is unmapped and mapped again."""
 
-import pytest
-
-from rig import Host
+from rig import DEBIAN12, Host
 from rig.guest import Guest
-from tests.verbs.harness import Cluster, both_hosts
+from tests.verbs.harness import Cluster, both_hosts, both_hosts_and_in_ci
 
 CHURN = "registration reused remapped partly_remapped freed trimmed"
 REGISTERED = "native_gets registrations"
 
 
-@pytest.mark.short
-@both_hosts
+@both_hosts_and_in_ci(DEBIAN12)
 def test_no_registration_goes_stale(guest: Guest, host: Host) -> None:
     line = f"{CHURN} scale=20 attached"
     mca = {"osc_rdma_max_attach": 512}

@@ -2,10 +2,17 @@
 
 import pytest
 
-from rig import Fabric, Host
+from rig import CONDA, DEBIAN12, Fabric, Host
 from rig.guest import Guest
 from tests.mpi.harness import ARRAYS_BY_GET_AND_PUT, assert_lane, each_flavour
-from tests.verbs.harness import NATIVE, Cluster, both_hosts, dropping_ud, netem
+from tests.verbs.harness import (
+    NATIVE,
+    Cluster,
+    both_hosts,
+    both_hosts_and_in_ci,
+    dropping_ud,
+    netem,
+)
 
 CONNECTED = "sends connections connection_requests"
 ATOMICS = "native_atomics"
@@ -16,24 +23,21 @@ def sample_of_everything(cluster: Cluster, **mca: str) -> None:
     cluster.passes("mix scale=10 mix:1,0", f"{CONNECTED} {NATIVE} {ATOMICS}", mca=mca)
 
 
-@pytest.mark.short
-@both_hosts
+@both_hosts_and_in_ci(CONDA)
 def test_messages(guest: Guest, host: Host) -> None:
     line = "messages scale=5 sizes strided synchronous ordering back_pressure bursts"
     result = Cluster(guest, host).passes(line, CONNECTED)
     assert_lane(result, "messages rc_verbs/rxe0:1")
 
 
-@pytest.mark.short
-@both_hosts
+@both_hosts_and_in_ci(DEBIAN12)
 def test_put_and_get(guest: Guest, host: Host) -> None:
     line = f"rma scale=5 sizes strided many {each_flavour('epochs')}"
     result = Cluster(guest, host).passes(line, f"{NATIVE} registrations")
     assert_lane(result, r"put and get native \(rc_verbs/rxe0:1\)")
 
 
-@pytest.mark.short
-@both_hosts
+@both_hosts_and_in_ci(CONDA)
 def test_atomics(guest: Guest, host: Host) -> None:
     line = "atomics scale=5 operations swaps locks polling counters"
     result = Cluster(guest, host).passes(line, ATOMICS)
