@@ -49,11 +49,11 @@ def beyond_ucx(host: Host) -> str:
 
 
 @cache
-def output_on_ucx(host: Host, ranks: int) -> str:
+def output_on_ucx(host: Host, ranks: int, scale: int = 100) -> str:
     """It runs over TCP alone. On shared memory spml/ucx fails long non-blocking transfers and, now
     and then, a wait; with both at once it hangs on locks. `many` prints the same at any scale."""
     many = everywhere("many")
-    line = f"shmem {compared(host).replace(many, f'scale=2 {many} scale=100')}"
+    line = f"shmem scale={scale} {compared(host)}".replace(many, f"scale=2 {many} scale={scale}")
     tcp = {"UCX_TLS": "tcp,self"}
     result = Site(host, Fabric.TCP).run(line, btl=Btl.CONTROL, ranks=ranks, mca=UCX, env=tcp)
     assert result.status == 0, str(result)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from rig import CONDA, Btl, Host
+from rig import CONDA, Host
 from rig.guest import Guest
 from tests.mpi.test_collectives import EVERYTHING, ON
-from tests.mpi.test_openshmem import SPML, UCX, beyond_ucx, compared, everywhere
+from tests.mpi.test_openshmem import SPML, beyond_ucx, compared, everywhere, output_on_ucx
 from tests.verbs.harness import NATIVE, Cluster, both_hosts, both_hosts_and_in_ci
 
 ALL_NATIVE = f"{NATIVE} native_atomics"
@@ -24,12 +24,10 @@ def test_a_sample_of_both(guest: Guest, host: Host) -> None:
 
 @both_hosts
 def test_openshmem_equals_that_on_ucx(guest: Guest, host: Host) -> None:
-    cluster, line = Cluster(guest, host), f"shmem scale=5 {compared(host)}"
-    ours = cluster.passes(line, ALL_NATIVE, mca=SPML)
-    # On Soft-RoCE, UCX 1.22 breaks its connection over atomics that fetch nothing.
-    theirs = cluster.run(line, btl=Btl.CONTROL, mca=UCX, env={"UCX_TLS": "tcp,self"}, timeout=90)
-    assert theirs.status == 0, str(theirs)
-    assert ours.stdout == theirs.stdout
+    """spml/ucx runs outside the guest. On Soft-RoCE, UCX 1.22 breaks its connection over atomics
+    that fetch nothing."""
+    ours = Cluster(guest, host).passes(f"shmem scale=5 {compared(host)}", ALL_NATIVE, mca=SPML)
+    assert ours.stdout == output_on_ucx(host, len(ours.counts), scale=5)
 
 
 @both_hosts
