@@ -101,6 +101,7 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         return NULL;
     }
     help_prepare();
+    parameters_make_swaps_atomic();
     if (instance == &second_name) {
         counters_register("uct");
     }

@@ -82,4 +82,5 @@ extern mca_btl_base_module_t *module_in_use;
 void parameters_register(struct instance *instance);
 /* The values of btl_uct_*, whether or not the BTL is loaded. They last until the next call. */
 void parameters_read(const char *values[BTL_UCT_PARAMETERS]);
+void parameters_make_swaps_atomic(void);
 void counters_register(const char *component_name);

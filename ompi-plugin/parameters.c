@@ -101,6 +101,21 @@ void parameters_read(const char *values[BTL_UCT_PARAMETERS])
     }
 }
 
+/* Across nodes, osc/rdma swaps a rank's own word by a plain load and store, under a lock that remote
+ * swaps do not take. From 4.1.5 on this parameter only makes the owner call the BTL like the others.
+ * Before, the owner does so anyway. */
+void parameters_make_swaps_atomic(void)
+{
+    const mca_base_var_t *variable;
+    int patch, index = host.mca_base_var_find("ompi", "osc", "rdma", "acc_single_intrinsic");
+    if (index < 0 || (1 == sscanf(host.version, "4.1.%d", &patch) && patch < 5)) {
+        return;
+    }
+    if (OPAL_SUCCESS == host.mca_base_var_get(index, &variable) && variable->mbv_storage && !is_set_by_user(variable)) {
+        variable->mbv_storage->boolval = true;
+    }
+}
+
 static int read_counter(const struct mca_base_pvar_t *variable, void *value, void *object)
 {
     (void) object;

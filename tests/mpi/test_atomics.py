@@ -2,13 +2,14 @@
 
 import pytest
 
-from rig import Fabric
+from rig import CONDA, Fabric
 from tests.mpi.harness import (
     ARRAYS_BY_GET_AND_PUT,
     MAIN_FABRICS,
     ONE_HOST,
     Site,
     assert_lane,
+    assert_said,
     each_flavour,
     on,
 )
@@ -31,6 +32,18 @@ def test_get_accumulate_on_arrays(site: Site) -> None:
 @on(MAIN_FABRICS)
 def test_compare_and_swap(site: Site) -> None:
     site.passes(f"atomics {each_flavour('swaps', 'swap_counters')}", "puts gets served")
+
+
+@on([Fabric.TWO_HOSTS])
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_the_owner_swaps_against_another_node(site: Site, ranks: int) -> None:
+    site.passes(f"atomics {each_flavour('swap_race')}", ATOMICS, ranks=ranks)
+
+
+def test_the_users_choice_of_the_owners_path_stands() -> None:
+    """It also shows the defect of osc/rdma that the plugin's choice avoids."""
+    site, mca = Site(CONDA, Fabric.TWO_HOSTS), {"osc_rdma_acc_single_intrinsic": 0}
+    assert_said(site.run("atomics swap_race:created", ranks=2, mca=mca), "2 swaps succeeded")
 
 
 @on(ONE_HOST)

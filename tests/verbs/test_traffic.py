@@ -108,7 +108,7 @@ def test_default_is_shared_memory_on_a_node_and_verbs_between(guest: Guest, host
 
 @both_hosts
 def test_contended_counters(guest: Guest, host: Host) -> None:
-    line = f"atomics scale=5 {each_flavour('counters', 'swap_counters')}"
+    line = f"atomics scale=5 {each_flavour('counters', 'swap_counters', 'swap_race')}"
     Cluster(guest, host).passes(line, ATOMICS)
 
 

@@ -1,6 +1,8 @@
 /* Accumulate, fetch-and-op and compare-and-swap. A case's argument is the window flavour. */
 #include "check.h"
 
+#include <signal.h>
+
 #define NAMED(handle) #handle, handle
 
 static const struct type {
@@ -195,6 +197,45 @@ CASE(swap_counters) {
     close_window(&w);
 }
 
+static int64_t *unreadable;
+static atomic_int *turn;
+
+static void let_the_other_swap(int number) {
+    (void)number;
+    *turn = 1;
+    if (!reached_outside_mpi(turn, 2) || mprotect(unreadable, 8, PROT_READ)) _exit(4);
+}
+
+/* Rank 0 swaps its own word, and a fault holds it as it reads the new value. Meanwhile the last
+ * rank swaps the same word. Only one of them may succeed. */
+CASE(swap_race) {
+    struct window w = open_window(flavour_named(argument), 8, 0);
+    int64_t zero = 0, one = 1, old = -1;
+    turn = shared_counter();
+    MPI_Win_lock_all(0, w.win);
+    settle(&w);
+    if (rank == 0) {
+        unreadable = mmap(NULL, 8, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        *unreadable = 2;
+        struct sigaction hold = {.sa_handler = let_the_other_swap}, before;
+        CHECK(!sigaction(SIGSEGV, &hold, &before) && !mprotect(unreadable, 8, PROT_NONE), "%m");
+        MPI_Compare_and_swap(unreadable, &zero, &old, MPI_INT64_T, 0, w.start[0], w.win);
+        MPI_Win_flush(0, w.win);
+        sigaction(SIGSEGV, &before, NULL);
+        munmap(unreadable, 8);
+    } else if (rank == ranks - 1) {
+        CHECK(reached_outside_mpi(turn, 1), "the owner met no fault");
+        MPI_Compare_and_swap(&one, &zero, &old, MPI_INT64_T, 0, w.start[0], w.win);
+        MPI_Win_flush(0, w.win);
+        *turn = 2;
+    }
+    int winners = old == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &winners, 1, MPI_INT, MPI_SUM, WORLD);
+    CHECK(winners == 1, "%d swaps succeeded", winners);
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
+
 /* Exclusive locks guard plain reads and writes of a counter at each rank. */
 CASE(locks) {
     struct window w = open_window(flavour_named(argument), 8, 0);
@@ -290,6 +331,7 @@ int main(int argc, char **argv) {
         {"counters", counters},     {"swap_counters", swap_counters},
         {"locks", locks},           {"arrays", arrays},
         {"polling", polling},       {"teardown", teardown},
+        {"swap_race", swap_race},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }
