@@ -120,8 +120,9 @@ _MPICH_LONG = re.compile(
     r"|greq_(wait|test)|-iter=10000|-iter=(8|64) -count=4194304"
 )
 
-BY_CHANCE = re.compile(r"\brqstatus\b|\bmt_i?probe_")
-"""Tests that Open MPI passes or fails by chance on any BTL; docs/conformance.md says why."""
+BY_CHANCE = re.compile(r"\brqstatus\b|\bmt_i?probe_|\blinked_list.* status 68\b")
+"""What Open MPI passes or fails by chance on any BTL, by a test's name and then its ending.
+docs/conformance.md says why. 68 is `MPI_ERR_RMA_RANGE`."""
 
 
 def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:

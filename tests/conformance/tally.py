@@ -31,7 +31,8 @@ class Tally:
     def add(self, name: str, ours: Outcome, control: Outcome | None) -> None:
         self.counts.update(ours.counts)
         self.passed += not ours.failed
-        if control and ours.failed and not ours.timed_out and BY_CHANCE.search(name):
+        by_chance = not ours.timed_out and BY_CHANCE.search(f"{name} {ours.ending}")
+        if control and ours.failed and by_chance:
             self.both.append((name, ours, control))
         elif control and ours.beyond(control):
             self.ours_only.append((name, ours, control))
