@@ -8,7 +8,9 @@ use std::sync::LazyLock;
 pub fn is_amd() -> bool {
     static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
         #[cfg(target_arch = "x86_64")]
-        return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+        #[allow(unused_unsafe, reason = "the oldest Rust that we support needs it")]
+        // SAFETY: every x86-64 processor has this instruction, and this leaf.
+        return unsafe { std::arch::x86_64::__cpuid(0) }.ebx.to_le_bytes() == *b"Auth";
         #[cfg(not(target_arch = "x86_64"))]
         false
     });
