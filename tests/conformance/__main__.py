@@ -1,7 +1,7 @@
-"""Runs other people's suites on the plugin; fails if a test passes only on Open MPI's own BTL.
+"""Runs other people's suites on the plugin.
 
-The control runs only for tests that ours fails, and its outcome is kept in the cache. Logs and
-lists go to target/conformance.
+The run fails unless each test passes, or fails exactly as expected.toml says. Logs go to
+target/conformance.
 """
 
 import argparse
@@ -10,17 +10,15 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from rig import CONDA, DEBIAN12, Btl, Fabric, RigError
-from tests.conformance.runner import FOLDER, Setting
-from tests.conformance.suites import DEFAULT, QUICK, SUITES, WHOLE, Test
-from tests.conformance.tally import Tally, listing, summary
+from rig import Btl, RigError
+from tests.conformance import expected
+from tests.conformance.expected import Failure
+from tests.conformance.runner import FOLDER, HANG, HOSTS, PATHS, Setting
+from tests.conformance.suites import DEFAULT, QUICK, SUITES, Test
+from tests.conformance.tally import Tally, summary
 
-HOSTS = {host.name: host for host in (DEBIAN12, CONDA)}
-PATHS = {fabric.value: fabric for fabric in (Fabric.SHM, Fabric.TCP)}
-LOST_CAUSE_SECONDS = 2
-"""The limit of a test that is known to fail on the control, and so cannot fail the run."""
-PATIENCE = 3
-"""A test that times out only on ours is tried again, with this many times the limit."""
+HANG_SECONDS = 5
+"""The limit of a test that is listed as one that always hangs."""
 
 
 def _some_of(valid: Iterable[str]) -> Callable[[str], list[str]]:
@@ -40,10 +38,11 @@ def _arguments() -> argparse.Namespace:
     add("--hosts", type=_some_of(HOSTS), default=HOSTS, help=",".join(HOSTS))
     add("--paths", type=_some_of(PATHS), default=PATHS, help=",".join(PATHS))
     add("--tests", nargs="+", default=[], metavar="PATTERN", help="test names, or their first word")
-    add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="for ours")
+    add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    add("-x", dest="env", action="append", default=[], metavar="NAME=VALUE")
     add("--timeout", type=float, help="seconds for each test, in place of its own limit")
     add("--long", action="store_true", help="also the tests that take up to two minutes each")
-    add("--all-controls", action="store_true", help="run the control of every test, afresh")
+    add("--control", action="store_true", help="run on Open MPI's own BTLs, to find a cause")
     add("--list", action="store_true", help="fetch, build and name the tests, and run none")
     return parser.parse_args()
 
@@ -59,29 +58,36 @@ def _chosen(suite: str, patterns: Sequence[str], long: bool) -> list[Test]:
     ]
 
 
-def _run(setting: Setting, suite: str, tests: Sequence[Test], args: argparse.Namespace) -> Tally:
+def _run(
+    setting: Setting,
+    suite: str,
+    tests: Sequence[Test],
+    failures: Sequence[Failure],
+    args: argparse.Namespace,
+) -> Tally:
     tally = Tally(setting, suite)
     start = time.monotonic()
     for test in tests:
-        timeout = args.timeout or test.timeout
-        control = None if args.all_controls else setting.known_control(test, timeout)
-        lost = control and WHOLE in control.failed and not args.timeout
-        ours = setting.run(suite, test, Btl.OURS, LOST_CAUSE_SECONDS if lost else timeout)
-        if not control and (ours.failed or args.all_controls):
-            control = setting.control(suite, test, timeout)
-        if control and ours.beyond(control) and (second := setting.with_the_same_osc()):
-            other = second.known_control(test, timeout) or second.control(suite, test, timeout)
-            control = other if other.failed else control
-        if control and ours.timed_out and ours.beyond(control) and not args.timeout:
-            ours = setting.run(suite, test, Btl.OURS, PATIENCE * timeout)
-        tally.add(test.name, ours, control)
-        if tally.ours_only and tally.ours_only[-1][0] == test.name:
-            print(f"FAIL {test.name}: {ours}: {setting.log(suite, test, Btl.OURS)}", flush=True)
-    if not args.tests:
+        listed = [failure for failure in failures if failure.covers(setting, suite, test.name)]
+        hangs = any(failure.ending == HANG and not failure.intermittent for failure in listed)
+        timeout = args.timeout or (HANG_SECONDS if hangs else test.timeout)
+        outcome = setting.run(suite, test, timeout)
+        objection = expected.objection(outcome, listed)
+        tally.add(outcome, objection)
+        if objection:
+            print(f"FAIL {test.name}: {objection}: {setting.log(suite, test)}", flush=True)
+    if not args.tests and not args.control:
         tally.idle = [name for name in SUITES[suite].counters if not tally.counts[name]]
     tally.seconds = time.monotonic() - start
     print(f"{setting} {suite}: {tally.passed} of {len(tests)} pass", flush=True)
     return tally
+
+
+def _check_names(failures: Sequence[Failure], suites: Iterable[str]) -> None:
+    for suite in suites:
+        listed = {name for failure in failures if failure.suite == suite for name in failure.tests}
+        if unknown := listed - {test.name for test in SUITES[suite].tests()}:
+            raise RigError(f"{expected.LIST} names tests that {suite} lacks: {sorted(unknown)}")
 
 
 def main() -> int:
@@ -95,15 +101,18 @@ def main() -> int:
         print("\n".join(f"{suite}: {t.name}" for suite, tests in chosen.items() for t in tests))
         return 0
 
-    settings = [Setting(HOSTS[h], PATHS[p], dict(args.mca)) for h in args.hosts for p in args.paths]
-    tallies = [_run(s, suite, tests, args) for suite, tests in chosen.items() for s in settings]
-    ours_only = listing((t, t.ours_only) for t in tallies)
-    text = f"# Conformance\n\n{summary(tallies)}\n## Fail on ours only\n\n{ours_only}"
-    print(f"\n{text}")
-    control_only = listing((t, t.control_only) for t in tallies)
-    (FOLDER / "summary.md").write_text(f"{text}\n## Fail on the control only\n\n{control_only}")
-    both = listing((t, t.both) for t in tallies)
-    (FOLDER / "fail-on-both.md").write_text(f"# Tests that fail on ours and the control\n\n{both}")
+    failures = expected.load()
+    _check_names(failures, chosen)
+    btl = Btl.CONTROL if args.control else Btl.OURS
+    mca, env = dict(args.mca), dict(pair.split("=", 1) for pair in args.env)
+    settings = [Setting(HOSTS[h], PATHS[p], btl, mca, env) for h in args.hosts for p in args.paths]
+    tallies = [
+        _run(setting, suite, tests, failures, args)
+        for suite, tests in chosen.items()
+        for setting in settings
+    ]
+    print(f"\n{summary(tallies)}")
+    (FOLDER / "summary.md").write_text(summary(tallies))
     return 0 if all(tally.ok for tally in tallies) else 1
 
 

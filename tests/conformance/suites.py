@@ -27,7 +27,7 @@ class Test:
     argv: Sequence[str | Path]
     judge: Judge
     ranks: int = 2
-    timeout: float = 60
+    timeout: float = 120
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """Input files, by name."""
@@ -114,21 +114,17 @@ def _judge_mpich(result: Result, _: Path) -> set[str]:
     return _unless(result.status == 0 and "no errors" in result.stdout.lower())
 
 
-# These run for more than the ordinary limit on two cores, on Open MPI's own BTLs too.
+# These run for up to minutes on two cores, on Open MPI's own BTLs too.
 _MPICH_LONG = re.compile(
     r"\b(bsendpending|large_message|(derived|large)_acc_flush_local|threads n=2|multisend[24])\b"
     r"|greq_(wait|test)|-iter=10000|-iter=(8|64) -count=4194304"
 )
 
-BY_CHANCE = re.compile(r"\brqstatus\b|\bmt_i?probe_|\blinked_list.* status 68\b")
-"""What Open MPI passes or fails by chance on any BTL, by a test's name and then its ending.
-docs/conformance.md says why. 68 is `MPI_ERR_RMA_RANGE`."""
-
 
 def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:
     name = " ".join([str(program.relative_to(top)), f"n={ranks}", *arguments])
     long = _MPICH_LONG.search(name) is not None
-    return Test(name, [program, *arguments], _judge_mpich, ranks, 120 if long else 8, long=long)
+    return Test(name, [program, *arguments], _judge_mpich, ranks, long=long)
 
 
 def _mpich_list(top: Path, folder: Path, file: str) -> Iterator[Test]:
