@@ -2,8 +2,18 @@
 
 use std::env;
 
-const SHIM: [&str; 8] =
-    ["component", "find", "help", "host", "modex", "module", "parameters", "upcalls"];
+const SHIM: [&str; 10] = [
+    "accelerator",
+    "component",
+    "find",
+    "help",
+    "host",
+    "modex",
+    "module",
+    "osc_rdma",
+    "parameters",
+    "upcalls",
+];
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");

@@ -15,7 +15,7 @@ typedef struct opal_bitmap_t opal_bitmap_t;
 typedef struct opal_convertor_t opal_convertor_t;
 typedef struct opal_proc_t opal_proc_t;
 
-#define BTL_UCT_PARAMETERS 11
+#define BTL_UCT_PARAMETERS 12
 
 // Room for the list item at the start of a descriptor, in any build. The host never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128
@@ -166,10 +166,11 @@ struct btl_uct_job {
   struct btl_uct_name name;
   const char *host_name;
   const char *host_version;
+  // The folder of the host's own components.
+  const char *host_components;
   // The value of the `btl` parameter, and the name under which we were loaded.
   const char *btl_list;
   const char *component_name;
-  const char *parameters[BTL_UCT_PARAMETERS];
   uint32_t ranks;
   uint32_t local_ranks;
   bool threads;
@@ -203,6 +204,14 @@ struct spml_uct_host {
   int (*fetch_key)(const void*, int);
   // The OpenSHMEM routine that the program is in, or null.
   const char *(*name_call)(void);
+};
+
+// Tells without a call that no buffer can be on a device.
+struct btl_uct_accelerator {
+  // Where the host keeps its function that asks where a buffer is.
+  const size_t *check_addr;
+  // That function in a job without an accelerator, and otherwise 0.
+  size_t without_devices;
 };
 
 // Room for the host's `mca_btl_base_component_t`, which the shim fills in when the library loads.
@@ -437,9 +446,6 @@ uint64_t mca_btl_uct_count(size_t index);
 
 extern void btl_uct_shim_adopt(mca_btl_base_component_3_0_0_t *component);
 
-// For a component other than the BTL. The parameters are null unless `with_parameters`.
-extern void btl_uct_shim_describe_job(struct btl_uct_job *job, bool with_parameters);
-
 // Calls the host's handler for `tag`. False if there is none.
 extern bool btl_uct_shim_deliver(uint8_t tag,
                                  const uint8_t *message,
@@ -460,10 +466,29 @@ extern void btl_uct_shim_set_bit(opal_bitmap_t *bitmap, size_t index);
 
 extern bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len);
 
-// What a peer published, to be freed; or null.
-extern uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len);
+// What a peer published, to be freed; or null. Unless it `may_wait`, only what is here already.
+extern uint8_t *btl_uct_shim_look_up(const char *key,
+                                     struct btl_uct_name name,
+                                     bool may_wait,
+                                     size_t *len);
 
-// Shows `text` through the help system, once a job for each topic.
+// The parameter files that `mca_base_<name>` lists, between commas; or null.
+extern const char *btl_uct_shim_file_list(const char *name);
+
+// Calls `on_line` with each name and value of a parameter file, if it exists.
+extern void btl_uct_shim_parse_file(const char *path, void (*on_line)(const char*, const char*));
+
+// Reads a value of `btl_uct_flags`. False if it is none.
+extern bool btl_uct_shim_parse_flags(const char *text, uint32_t *flags);
+
+// Gives `osc_rdma_<name>` the `value` unless the user set it, and writes back the one in force.
+// False if there is no such parameter.
+extern bool btl_uct_shim_set_osc_default(const char *name, uint64_t *value);
+
+// Copies between a device's memory and the host's. Returns the host's status.
+extern int btl_uct_shim_device_copy(void *to, const void *from, size_t len);
+
+// Shows `text` once a job for each topic.
 extern void btl_uct_shim_show(const char *topic, const char *text);
 
 // Collective. A fault ends the process.

@@ -37,7 +37,8 @@ static bool serves(const struct instance *instance)
 static int register_instance(struct instance *instance)
 {
     refusal = host_bind();
-    if (!refusal && serves(instance)) {
+    instance->is_registered = !refusal && serves(instance);
+    if (instance->is_registered) {
         module_register(instance);
         parameters_register(instance);
         counters_register(name_of(instance));
@@ -47,11 +48,11 @@ static int register_instance(struct instance *instance)
 
 static struct btl_uct_job describe_job(bool threads)
 {
-    opal_process_name_t self = host.opal_proc_local_get()->proc_name;
     return (struct btl_uct_job){
-        .name = {.job = self.jobid, .rank = self.vpid},
+        .name = btl_uct_shim_name(host.opal_proc_local_get()),
         .host_name = host.opal_process_info->nodename,
         .host_version = host.version,
+        .host_components = host.opal_install_dirs->opallibdir,
         .ranks = modex_job_size(),
         .local_ranks = host.opal_process_info->num_local_peers + 1,
         .threads = threads || *host.opal_uses_threads,
@@ -66,14 +67,14 @@ uint32_t btl_uct_shim_meet_host(void)
     return host.opal_proc_local_get()->proc_name.vpid;
 }
 
-void btl_uct_shim_describe_job(struct btl_uct_job *job, bool with_parameters)
+struct btl_uct_job btl_uct_shim_describe_job(void)
 {
-    *job = describe_job(false);
-    if (with_parameters) {
-        parameters_read(job->parameters);
-        counters_register("uct");
-        help_prepare();
-    }
+    return describe_job(false);
+}
+
+void btl_uct_shim_register_counters(void)
+{
+    counters_register("uct");
 }
 
 static mca_btl_base_module_t **init_instance(struct instance *instance, int *count, bool threads)
@@ -89,10 +90,14 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         }
         return NULL;
     }
+    /* A tool can change the btl list through MPI_T after the components have registered. */
+    if (!instance->is_registered) {
+        register_instance(instance);
+    }
+    accelerator_bind();
     struct btl_uct_job job = describe_job(threads);
     job.btl_list = btl_list();
     job.component_name = name_of(instance);
-    memcpy(job.parameters, instance->parameters, sizeof job.parameters);
 
     /* The host frees the array. */
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
@@ -100,8 +105,6 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         free(modules);
         return NULL;
     }
-    help_prepare();
-    parameters_make_swaps_atomic();
     if (instance == &second_name) {
         counters_register("uct");
     }
@@ -109,6 +112,8 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
     return modules;
 }
 
+/* 4.1 always says that there are progress threads. One that really starts turns the host's thread flag
+ * on, which src/abi/threads.rs follows. */
 #define ENTRY_POINTS(instance)                                                                     \
     static int register_##instance(void)                                                           \
     {                                                                                              \
@@ -116,7 +121,8 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
     }                                                                                              \
     static mca_btl_base_module_t **init_##instance(int *count, bool progress_threads, bool threads) \
     {                                                                                              \
-        return init_instance(&instance, count, progress_threads || threads);                       \
+        (void) progress_threads;                                                                   \
+        return init_instance(&instance, count, threads);                                           \
     }
 ENTRY_POINTS(first_name)
 ENTRY_POINTS(second_name)

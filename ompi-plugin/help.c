@@ -1,8 +1,8 @@
-/* Shows a message once for a job, with no installed help file. */
+/* Shows a message once for a job. The host's help system is not used, because it takes its format
+ * strings from files, by a search path that only ever grows. */
 #include "host.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,55 +10,40 @@
 #include <unistd.h>
 
 #define RULE "--------------------------------------------------------------------------\n"
-#define LAYOUT "btl/uct: %s\n\n  Reported by rank %u on %s\n"
-
-static int spare_descriptor = -1;
-
-void help_prepare(void)
-{
-    if (spare_descriptor < 0) {
-        spare_descriptor = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    }
-}
+#define LAYOUT RULE "btl/uct: %s\n\n  Reported by rank %u on %s\n" RULE
 
 /* Whether no rank of this node has shown the topic yet. The launcher removes the mark with the job. */
 static bool is_first_on_node(const char *topic)
 {
     char mark[PATH_MAX];
+    struct stat found;
     const char *directory = host.opal_process_info->job_session_dir;
     snprintf(mark, sizeof mark, "%s/btl-uct-%s", directory ? directory : "", topic);
-    return !directory || 0 == mkdir(mark, 0700) || errno != EEXIST;
+    return !directory || 0 == mkdir(mark, 0700) || errno != EEXIST || 0 != lstat(mark, &found) || found.st_uid != geteuid();
 }
 
 #if OPAL_MAJOR_VERSION == 4
 
-/* With an external PMIx, as on Debian, 4.1's mpirun garbles about half of the help messages. */
-static bool show_through_host(const char *topic, const char *text, unsigned rank, const char *node)
+/* With an external PMIx, as on Debian, 4.1's mpirun garbles about half of the messages sent to it. */
+static bool show_through_launcher(const char *topic, char *message)
 {
-    (void) topic, (void) text, (void) rank, (void) node;
+    (void) topic, (void) message;
     return false;
 }
 
 #else
 
-/* The help system reads its topic from a file, so this writes one for the length of the call. */
-static bool show_through_host(const char *topic, const char *text, unsigned rank, const char *node)
+/* The launcher prints only the first message of each topic. */
+static bool show_through_launcher(const char *topic, char *message)
 {
-    static const char NAME[] = "help-mpi-btl-uct.txt";
-    char directory[] = "/tmp/btl-uct-XXXXXX", path[sizeof directory + sizeof NAME];
-    if (!mkdtemp(directory)) {
-        return false;
-    }
-    snprintf(path, sizeof path, "%s/%s", directory, NAME);
-    FILE *file = fopen(path, "w");
-    bool shown = file && (fprintf(file, "[%s]\n%s", topic, LAYOUT) > 0) + (0 == fclose(file)) == 2;
-    if (shown) {
-        host.opal_show_help_add_dir(directory);
-        shown = OPAL_SUCCESS == (*host.opal_show_help)(NAME, topic, true, text, rank, node);
-    }
-    unlink(path);
-    rmdir(directory);
-    return shown;
+    pmix_info_t text = {.key = PMIX_LOG_STDERR, .value = {.type = PMIX_STRING, .data.string = message}};
+    pmix_info_t once[] = {
+        {.key = PMIX_LOG_AGG, .value = {.type = PMIX_BOOL, .data.flag = true}},
+        {.key = PMIX_LOG_KEY, .value = {.type = PMIX_STRING, .data.string = "btl-uct"}},
+        {.key = PMIX_LOG_VAL, .value = {.type = PMIX_STRING, .data.string = (char *) topic}},
+    };
+    pmix_status_t status = host.PMIx_Log(&text, 1, once, sizeof once / sizeof *once);
+    return PMIX_SUCCESS == status || PMIX_OPERATION_SUCCEEDED == status;
 }
 
 #endif
@@ -67,14 +52,11 @@ void btl_uct_shim_show(const char *topic, const char *text)
 {
     unsigned rank = host.opal_proc_local_get()->proc_name.vpid;
     const char *node = host.opal_process_info->nodename;
-    if (!is_first_on_node(topic)) {
-        return;
-    }
-    int spare = __atomic_exchange_n(&spare_descriptor, -1, __ATOMIC_RELAXED);
-    if (spare >= 0) {
-        close(spare);
-    }
-    if (!show_through_host(topic, text, rank, node)) {
-        fprintf(stderr, RULE LAYOUT RULE, text, rank, node);
+    char *message;
+    if (is_first_on_node(topic) && asprintf(&message, LAYOUT, text, rank, node) >= 0) {
+        if (!show_through_launcher(topic, message)) {
+            fputs(message, stderr);
+        }
+        free(message);
     }
 }

@@ -29,6 +29,9 @@ static const char *differing_struct(void)
     if (host.opal_proc_t_class->cls_sizeof != sizeof(opal_proc_t)) {
         return "opal_proc_t";
     }
+    if (!osc_rdma_fits()) {
+        return "ompi_win_t";
+    }
     bool near = convertor + cuda_tail >= sizeof(opal_convertor_t) && convertor <= sizeof(opal_convertor_t) + cuda_tail;
     return near ? NULL : "opal_convertor_t";
 }

@@ -7,12 +7,14 @@
 #include "opal/mca/base/mca_base_pvar.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/btl/btl.h"
+#include "opal/mca/installdirs/installdirs.h"
 #include "opal/mca/memory/base/base.h"
 #include "opal/memoryhooks/memory.h"
 #include "opal/runtime/opal_progress.h"
+#include "opal/util/info.h"
+#include "opal/util/keyval_parse.h"
 #include "opal/util/output.h"
 #include "opal/util/proc.h"
-#include "opal/util/show_help.h"
 
 #include "btl_uct.h"
 #include "find.h"
@@ -20,12 +22,14 @@
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
 #    include "opal/mca/pmix/pmix.h"
 #    define SERIES "4.1"
-#    define SERIES_SYMBOLS(X) X(opal_pmix)
+#    define SERIES_SYMBOLS(X) X(opal_pmix) X(opal_info_t_class) X(opal_info_dup) X(opal_info_set)
 #elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
+#    include "opal/mca/accelerator/base/base.h"
 #    include "opal/mca/pmix/pmix-internal.h"
 #    define SERIES "5.0"
 #    define SERIES_SYMBOLS(X)                                                                      \
-        X(PMIx_Put) X(PMIx_Get) X(opal_pmix_convert_jobid) X(opal_show_help) X(opal_show_help_add_dir)
+        X(PMIx_Put) X(PMIx_Get) X(PMIx_Log) X(opal_pmix_convert_jobid) X(opal_accelerator)        \
+        X(opal_accelerator_base_selected_component)
 #else
 #    error "btl-uct builds for Open MPI 4.1 and 5.0"
 #endif
@@ -42,7 +46,8 @@ extern bool opal_progress_yield_when_idle;
     X(opal_convertor_pack) X(opal_proc_local_get) X(opal_proc_for_name) X(opal_process_info)       \
     X(opal_output_get_verbosity) X(opal_progress_yield_when_idle) X(opal_uses_threads)             \
     X(opal_object_t_class) X(opal_free_list_item_t_class) X(opal_proc_t_class)                     \
-    X(opal_convertor_t_class) X(mca_base_var_register) X(opal_progress) X(opal_progress_register)   \
+    X(opal_convertor_t_class) X(opal_progress) X(opal_progress_register) X(opal_install_dirs)      \
+    X(opal_util_keyval_parse) X(mca_base_framework_register) X(mca_btl_base_flag_enum)             \
     SERIES_SYMBOLS(X)
 
 /* Each member points to the host's symbol of its name. */
@@ -60,12 +65,16 @@ const void *host_parameter(const char *framework, const char *component, const c
 
 /* The number of ranks in this job. */
 uint32_t modex_job_size(void);
-/* Keeps a descriptor free, so that a full table can still be reported. */
-void help_prepare(void);
+/* Whether the host lays out a window as our headers do. */
+bool osc_rdma_fits(void);
+/* Call it once the host has chosen its accelerator. */
+void accelerator_bind(void);
 
 /* One name under which the plugin is loaded. */
 struct instance {
     mca_btl_base_component_t *component;
+    bool is_registered;
+    /* For ompi_info and MPI_T to show. Rust reads the values from their sources. */
     char *parameters[BTL_UCT_PARAMETERS];
     /* A host built for CUDA has a longer module than our headers may say. */
     union {
@@ -80,7 +89,4 @@ struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module);
 extern mca_btl_base_module_t *module_in_use;
 
 void parameters_register(struct instance *instance);
-/* The values of btl_uct_*, whether or not the BTL is loaded. They last until the next call. */
-void parameters_read(const char *values[BTL_UCT_PARAMETERS]);
-void parameters_make_swaps_atomic(void);
 void counters_register(const char *component_name);

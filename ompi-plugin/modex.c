@@ -25,9 +25,10 @@ static opal_value_t *fetch(opal_process_name_t name, const char *key)
     return OPAL_SUCCESS == host.opal_pmix->get(&name, key, NULL, &value) ? value : NULL;
 }
 
-uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len)
+/* 4.1 opens its components once, so there is no later key to try. */
+uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, bool may_wait, size_t *len)
 {
-    opal_value_t *value = fetch((opal_process_name_t){.jobid = name.job, .vpid = name.rank}, key);
+    opal_value_t *value = may_wait ? fetch((opal_process_name_t){.jobid = name.job, .vpid = name.rank}, key) : NULL;
     if (!value) {
         return NULL;
     }
@@ -57,12 +58,13 @@ bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len)
     return PMIX_SUCCESS == host.PMIx_Put(PMIX_GLOBAL, key, &value);
 }
 
-uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, size_t *len)
+uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, bool may_wait, size_t *len)
 {
+    pmix_info_t cached = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
     pmix_proc_t process = {.rank = name.rank};
     pmix_value_t *value = NULL;
     host.opal_pmix_convert_jobid(process.nspace, name.job);
-    if (PMIX_SUCCESS != host.PMIx_Get(&process, key, NULL, 0, &value) || !value) {
+    if (PMIX_SUCCESS != host.PMIx_Get(&process, key, may_wait ? NULL : &cached, !may_wait, &value) || !value) {
         return NULL;
     }
     uint8_t *card = (uint8_t *) value->data.bo.bytes;

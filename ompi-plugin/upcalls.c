@@ -96,6 +96,17 @@ bool btl_uct_shim_is_finalizing(void)
     return fenced_state() > MPI_RUNNING;
 }
 
+bool btl_uct_shim_tolerates_failures(void)
+{
+    const bool *enabled = host_find("ompi_ftmpi_enabled");
+    return enabled && *enabled;
+}
+
+const bool *btl_uct_shim_threads_flag(void)
+{
+    return host.opal_uses_threads;
+}
+
 bool btl_uct_shim_yields(void)
 {
     return *host.opal_progress_yield_when_idle;

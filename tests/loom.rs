@@ -1,4 +1,5 @@
-//! The interleavings of an owner and a guest on a board, and of the two ends of a ring.
+//! The interleavings of an owner and a guest on a board, and of the two ends of a ring, whose
+//! reader may be the helper thread on its way to sleep.
 //!
 //! Their source is compiled here with `loom` in the place of `std`, so the model needs no
 //! second build of the library and runs with the other tests.
@@ -18,7 +19,9 @@ use alloc::vec::Vec;
 use board::{Board, MAX_CHUNKS, TURNS};
 use loom::cell::Cell;
 use loom::sync::atomic::{AtomicU64, Ordering};
+use loom::sync::{Condvar, Mutex};
 use loom::thread;
+use ring::Words;
 
 const CHUNKS: usize = 3;
 
@@ -147,8 +150,9 @@ fn the_fullest_board_in_the_last_turn_keeps_its_fields_apart() {
 /// A ring so small that three frames fill it.
 struct Tiny(Vec<AtomicU64>);
 
-impl ring::Words for Tiny {
+impl Words for Tiny {
     const SIZE: usize = 128;
+    const ASLEEP: usize = Self::SIZE + 8;
 
     fn load(&self, offset: usize, order: Ordering) -> u64 {
         self.0[offset / 8].load(order)
@@ -157,15 +161,28 @@ impl ring::Words for Tiny {
     fn store(&self, offset: usize, value: u64, order: Ordering) {
         self.0[offset / 8].store(value, order);
     }
+
+    fn swap(&self, offset: usize, value: u64, order: Ordering) -> u64 {
+        self.0[offset / 8].swap(value, order)
+    }
+
+    fn fence(order: Ordering) {
+        loom::sync::atomic::fence(order);
+    }
+}
+
+impl Tiny {
+    fn new() -> Rc<Self> {
+        Rc::new(Self((0..=Self::ASLEEP / 8).map(|_| AtomicU64::new(0)).collect()))
+    }
 }
 
 #[test]
 fn a_ring_delivers_each_frame_whole_and_in_order_across_a_wrap() {
-    use ring::Words;
     const FRAMES: u8 = 5;
     const LEN: usize = Tiny::LONGEST;
     model(|| {
-        let words = Rc::new(Tiny((0..=Tiny::SIZE / 8).map(|_| AtomicU64::new(0)).collect()));
+        let words = Tiny::new();
         let theirs = words.clone();
         let writing = thread::spawn(move || {
             let (writer, mut sent) = (ring::Writer::default(), 0);
@@ -200,5 +217,64 @@ fn a_ring_delivers_each_frame_whole_and_in_order_across_a_wrap() {
             }
         }
         writing.join().unwrap();
+    });
+}
+
+/// UCT's queue, as far as it wakes a reader: a frame sent to it ends the present or the next sleep.
+#[derive(Default)]
+struct Queue {
+    has_frame: Mutex<bool>,
+    arrived: Condvar,
+}
+
+impl Queue {
+    fn send(&self) {
+        *self.has_frame.lock().unwrap() = true;
+        self.arrived.notify_one();
+    }
+
+    fn sleep(&self) {
+        let mut has_frame = self.has_frame.lock().unwrap();
+        while !*has_frame {
+            has_frame = self.arrived.wait(has_frame).unwrap();
+        }
+        *has_frame = false;
+    }
+}
+
+/// Loom fails a schedule in which the helper sleeps for ever, as it does without either fence.
+#[test]
+fn the_helper_never_sleeps_through_a_frame() {
+    const FRAMES: u8 = 2;
+    model(|| {
+        let (words, queue) = (Tiny::new(), Rc::<Queue>::default());
+        let (theirs, their_queue) = (words.clone(), queue.clone());
+        let origin = thread::spawn(move || {
+            let writer = ring::Writer::default();
+            for id in 0..FRAMES {
+                writer.reserve(&*theirs, 8).expect("both frames fit");
+                writer.commit(&*theirs, id, 8);
+                if writer.rouse(&*theirs) {
+                    their_queue.send();
+                }
+            }
+        });
+        // The steps of the helper's `look_in`.
+        let (reader, mut got) = (ring::Reader::default(), 0);
+        loop {
+            reader.doze(&*words, false);
+            while let ring::Next::Frame { id, len, .. } = reader.peek(&*words) {
+                assert_eq!(id, got);
+                reader.release(&*words, len);
+                got += 1;
+            }
+            if got == FRAMES {
+                break;
+            }
+            if reader.doze(&*words, true) {
+                queue.sleep();
+            }
+        }
+        origin.join().unwrap();
     });
 }

@@ -36,7 +36,7 @@ mod values {
 
     fn lane() -> impl Strategy<Value = LaneCard> {
         let names = (select(&["posix", "rc_mlx5"][..]), select(&["", "mlx5_0:1", "é"][..]));
-        let numbers = any::<(u8, [u32; 3], Option<(u128, u128)>)>();
+        let numbers = any::<(u8, [u32; 2], Option<(u128, u128)>)>();
         (names, numbers, 0..MAX_RAILS as u8, address(), address()).prop_map(
             |((transport, device), (roles, geometry, subnet), slot, inbox, service)| {
                 let roles = Roles::from_bits_truncate(roles);

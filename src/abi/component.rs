@@ -2,8 +2,9 @@
 
 use super::host::{ERROR_CALLBACK, MODULE, Ompi};
 use super::lifetime::{self, Job, RANK, text};
+use super::typed::Typed;
 use super::types::*;
-use super::{limits, report, running, shim};
+use super::{limits, osc_rdma, report, running, shim};
 use crate::engine::{Fault, Host};
 use crate::select::Limits;
 use crate::wire::{Name, Roles};
@@ -41,7 +42,9 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     job: &Job,
 ) -> bool {
     // SAFETY: the job's strings are C strings or null.
-    let (list, component) = unsafe { (text(job.btl_list), text(job.component_name)) };
+    let (list, component, version) =
+        unsafe { (text(job.btl_list), text(job.component_name), text(job.host_version)) };
+    let typed = Typed::read();
     let listed = || list.split(',').map(str::trim).filter(|_| !list.trim_start().starts_with('^'));
     let requested = listed().any(|name| name == component);
     ALONE.store(requested && listed().all(|name| name == component || name == "self"), Relaxed);
@@ -50,15 +53,17 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     let has_no_part = !requested
         && running().is_some_and(|engine| engine.plan().with(Roles::RDMA).next().is_none());
     // SAFETY: as above.
-    let opened = if has_no_part { Ok(None) } else { unsafe { lifetime::open(job, requested) } };
+    let opened =
+        if has_no_part { Ok(None) } else { unsafe { lifetime::open(job, &typed, requested) } };
     let fault = match opened {
         Ok(Some(engine)) => {
-            let Err(fault) = limits::check(module_limits) else {
+            let Err(fault) = limits::read(module_limits, &typed) else {
                 limits::fill(
                     module_limits,
                     Limits::new(engine.plan()),
                     job.ranks > job.local_ranks,
                 );
+                osc_rdma::mend(&version, requested);
                 MODULE.store(module, Relaxed);
                 return true;
             };
@@ -76,7 +81,7 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     if requested {
         lifetime::refuse(&fault);
     }
-    Ompi.warn(&fault);
+    Ompi::advise(&fault, "without btl/uct");
     false
 }
 

@@ -4,21 +4,24 @@ use super::onesided::Completion;
 use super::parcel::{Parcel, Pool};
 use super::shim;
 use super::types::*;
-use super::{endpoint_of, engine};
+use super::{endpoint_of, engine, modex};
 use crate::engine::{Fault, Host, Peer, Phase};
 use crate::wire::{Malformed, Name};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::io::Write;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
+use zerocopy::IntoBytes;
 
 /// Help messages travel to the launcher on another thread, which needs a moment before we exit.
 const DELIVERY: Duration = Duration::from_millis(200);
 const ERROR_FLAGS_FATAL: i32 = 1;
+/// No header of the host's is longer.
+const LONGEST_HEADER: usize = 128;
 
 pub static MODULE: AtomicPtr<mca_btl_base_module_t> = AtomicPtr::new(ptr::null_mut());
 pub static ERROR_CALLBACK: Mutex<ErrorCallback> = Mutex::new(None);
@@ -30,8 +33,6 @@ pub static PEERS_MAY_LEAVE: AtomicBool = AtomicBool::new(false);
 /// The cards that did not come through the launcher.
 pub static LATE_CARDS: Mutex<BTreeMap<Name, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
-pub const CARD: &CStr = c"btl.uct.card";
-
 pub struct Ompi;
 
 impl Ompi {
@@ -41,6 +42,40 @@ impl Ompi {
         let unreachable = |why| Fault::Unreachable { peer: name, why };
         let peer = engine().peer(name).and_then(|peer| peer.map_err(unreachable));
         peer.unwrap_or_else(|fault| give_up(&fault))
+    }
+
+    /// Shows a fault that ends the job.
+    pub fn complain(fault: &Fault) {
+        show(fault.topic().into(), fault.to_string());
+    }
+
+    /// Shows one that does not. `how` ends the sentence "The job goes on".
+    pub fn advise(fault: &Fault, how: &str) {
+        // Its topic is its own, so that it hides no later error.
+        let topic = format!("{}-warning", fault.topic());
+        show(topic, format!("Warning: {fault}\nThe job goes on {how}."));
+    }
+
+    #[inline(always)]
+    fn hand_over(&self, tag: u8, message: *const [u8], from: Option<Name>) {
+        let endpoint = from.map_or(ptr::null_mut(), endpoint_named);
+        // SAFETY: the message outlives the call, which is all that handlers ask.
+        if !unsafe { shim::btl_uct_shim_deliver(tag, message.cast(), message.len(), endpoint) } {
+            self.fail(
+                &Fault::Malformed { what: "message", from, why: Malformed::Field("tag") },
+                true,
+            );
+        }
+    }
+
+    /// A handler takes its message for the union of all headers, and may write to fields past its end,
+    /// where every lane has the next message. ob1 does so to its 32-byte reply about a context id.
+    #[inline(never)]
+    fn hand_over_with_room(&self, tag: u8, message: &[u8], from: Option<Name>) {
+        let mut room = [0u64; LONGEST_HEADER / 8];
+        let start = room.as_mut_bytes();
+        start[..message.len()].copy_from_slice(message);
+        self.hand_over(tag, ptr::slice_from_raw_parts(start.as_mut_ptr(), message.len()), from);
     }
 }
 
@@ -54,13 +89,11 @@ impl Host for Ompi {
         if CLOSING.load(Relaxed) {
             return;
         }
-        let endpoint = from.map_or(ptr::null_mut(), endpoint_named);
-        // SAFETY: the message outlives the call, which is all that handlers ask.
-        if !unsafe { shim::btl_uct_shim_deliver(tag, message.as_ptr(), message.len(), endpoint) } {
-            self.fail(
-                &Fault::Malformed { what: "message", from, why: Malformed::Field("tag") },
-                true,
-            );
+        // ob1's MATCH handler, which must be fast, writes nothing to its message.
+        if tag == BTL_UCT_TAG_MATCH || message.len() >= LONGEST_HEADER {
+            self.hand_over(tag, message, from)
+        } else {
+            self.hand_over_with_room(tag, message, from)
         }
     }
 
@@ -83,15 +116,19 @@ impl Host for Ompi {
     }
 
     fn card_of(&self, peer: Name) -> Option<Vec<u8>> {
-        LATE_CARDS.lock().get(&peer).cloned().or_else(|| look_up(CARD, peer))
+        LATE_CARDS.lock().get(&peer).cloned().or_else(|| modex::CARD.look_up(peer))
     }
 
     /// The host's callback ends the job, unless it tolerates failed ranks. It then has no way to
     /// fail a one-sided operation, so stranding one ends the process.
     #[cold]
     fn fail(&self, fault: &Fault, stranded: bool) {
-        self.warn(fault);
-        std::thread::sleep(DELIVERY);
+        if !stranded && shim::btl_uct_shim_tolerates_failures() {
+            Self::advise(fault, "without that rank");
+        } else {
+            Self::complain(fault);
+            std::thread::sleep(DELIVERY);
+        }
         let callback = *ERROR_CALLBACK.lock();
         if let Some(callback) = callback {
             let process =
@@ -112,9 +149,8 @@ impl Host for Ompi {
     }
 
     fn warn(&self, fault: &Fault) {
-        let text = CString::new(fault.to_string().replace('\0', " ")).expect("no NUL is left");
-        // SAFETY: both are C strings.
-        unsafe { shim::btl_uct_shim_show(fault.topic().as_ptr(), text.as_ptr()) }
+        let is_copied = matches!(fault, Fault::Registration { .. });
+        Self::advise(fault, if is_copied { "and copies the data instead" } else { "without it" });
     }
 
     fn trace(&self, line: std::fmt::Arguments) {
@@ -142,23 +178,11 @@ fn endpoint_named(name: Name) -> *mut mca_btl_base_endpoint_t {
     engine().peer(name).ok().and_then(Result::ok).map_or(ptr::null_mut(), |peer| endpoint_of(&peer))
 }
 
-pub fn publish(key: &CStr, bytes: &[u8]) {
-    // SAFETY: the shim copies both.
-    let published =
-        unsafe { shim::btl_uct_shim_publish(key.as_ptr(), bytes.as_ptr(), bytes.len()) };
-    assert!(published, "the launcher refused this rank's addresses");
-}
-
-pub fn look_up(key: &CStr, peer: Name) -> Option<Vec<u8>> {
-    let mut len = 0;
-    // SAFETY: the shim returns null, or `len` bytes from malloc that are ours.
-    unsafe {
-        let card =
-            ptr::NonNull::new(shim::btl_uct_shim_look_up(key.as_ptr(), peer, &mut len))?.as_ptr();
-        let copy = std::slice::from_raw_parts(card, len).to_vec();
-        libc::free(card.cast());
-        Some(copy)
-    }
+fn show(topic: String, text: String) {
+    let [topic, text] =
+        [topic, text].map(|words| CString::new(words.replace('\0', " ")).expect("no NUL is left"));
+    // SAFETY: both are C strings.
+    unsafe { shim::btl_uct_shim_show(topic.as_ptr(), text.as_ptr()) }
 }
 
 /// Ends the job for a fault that nothing can recover from.

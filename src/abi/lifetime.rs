@@ -1,14 +1,15 @@
 //! The process's one engine. The first component that needs it opens it, and the last closes it.
 
 use super::host::{self, CLOSING, ERROR_CALLBACK, LATE_CARDS, Ompi, PEERS_MAY_LEAVE};
-use super::parameters::{BTL_UCT_PARAMETERS, Parameters};
-use super::{ENGINE, relock, report, running, shim};
+use super::parameters::{self, Parameters};
+use super::typed::Typed;
+use super::{ENGINE, modex, report, running, shim, threads};
 use crate::engine::{self, Engine, Fault, Host, Settings, Survey};
 use crate::select::Lists;
 use crate::uct;
 use crate::wire::Name;
 use std::ffi::{CStr, c_char, c_void};
-use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -19,10 +20,11 @@ pub struct Job {
     pub name: Name,
     pub host_name: *const c_char,
     pub host_version: *const c_char,
+    /// The folder of the host's own components.
+    pub host_components: *const c_char,
     /// The value of the `btl` parameter, and the name under which we were loaded.
     pub btl_list: *const c_char,
     pub component_name: *const c_char,
-    pub parameters: [*const c_char; BTL_UCT_PARAMETERS],
     pub ranks: u32,
     pub local_ranks: u32,
     pub threads: bool,
@@ -51,25 +53,30 @@ pub unsafe fn text(start: *const c_char) -> String {
 ///
 /// # Safety
 /// The job's strings are C strings or null.
-pub unsafe fn open(job: &Job, requested: bool) -> Result<Option<&'static Engine<Ompi>>, Fault> {
+pub unsafe fn open(
+    job: &Job,
+    typed: &Typed,
+    requested: bool,
+) -> Result<Option<&'static Engine<Ompi>>, Fault> {
     if running().is_none() {
         // SAFETY: from the caller.
-        let (version, host_name, values) = unsafe {
-            (text(job.host_version), text(job.host_name), job.parameters.map(|value| text(value)))
-        };
+        let (version, host_name, ucx_users) =
+            unsafe { (text(job.host_version), text(job.host_name), ucx_users(job)) };
         std::panic::set_hook(Box::new(|panic| host::say(format_args!("internal error: {panic}"))));
-        relock::enable_for(&version);
         RANK.store(job.name.rank, Relaxed);
         CLOSING.store(false, Relaxed);
         PEERS_MAY_LEAVE.store(false, Relaxed);
-        let parameters = Parameters::parse(values)?;
+        let parameters = Parameters::parse(typed)?;
+        let ignored = parameters::check_names(typed)?;
         report::set_level(parameters.report);
         let own_hooks = parameters.own_memory_hooks;
-        let started = start(settings(parameters, job, host_name, requested)?, own_hooks);
+        let started = start(settings(parameters, job, host_name, ucx_users, requested)?, own_hooks);
         let Ok(Some(engine)) = started else {
             unhook();
             return started.map(|_| None);
         };
+        ignored.iter().for_each(|fault| Ompi.warn(fault));
+        threads::watch(job.threads);
         report::print_plan(&engine, &version);
         ENGINE.store(Box::into_raw(Box::new(engine)), Relaxed);
     }
@@ -86,16 +93,16 @@ pub fn meet_host() {
 /// without. Also returns the number of ranks.
 pub fn join(component: &'static str) -> (&'static Engine<Ompi>, usize) {
     meet_host();
-    let mut job = MaybeUninit::uninit();
-    // SAFETY: the shim fills in the job, with C strings.
-    let (opened, ranks) = unsafe {
-        shim::btl_uct_shim_describe_job(job.as_mut_ptr(), running().is_none());
-        (open(job.assume_init_ref(), true), job.assume_init_ref().ranks)
-    };
+    let job = shim::btl_uct_shim_describe_job();
+    if running().is_none() {
+        shim::btl_uct_shim_register_counters();
+    }
+    // SAFETY: the shim fills in the job with C strings.
+    let opened = unsafe { open(&job, &Typed::read(), true) };
     let engine = opened.and_then(|engine| engine.ok_or(Fault::EngineOff(component)));
     let engine = engine.unwrap_or_else(|fault| refuse(&fault));
     shim::btl_uct_shim_add_progress(super::component::mca_btl_uct_component_progress);
-    (engine, ranks as usize)
+    (engine, job.ranks as usize)
 }
 
 /// Ends the job for a fault that every rank is likely to have. Rank 0 does so before the others speak.
@@ -103,7 +110,7 @@ pub fn refuse(fault: &Fault) -> ! {
     if RANK.load(Relaxed) != 0 {
         std::thread::sleep(RANK_0_FIRST);
     }
-    Ompi.warn(fault);
+    Ompi::complain(fault);
     host::stop()
 }
 
@@ -126,10 +133,23 @@ pub fn close(has_finished: bool) {
     unhook();
 }
 
+/// The parts of Open MPI that are linked with UCX, where they are files of their own.
+///
+/// # Safety
+/// The job's strings are C strings or null.
+unsafe fn ucx_users(job: &Job) -> Vec<PathBuf> {
+    // SAFETY: from the caller.
+    let components = unsafe { text(job.host_components) };
+    ["pml_ucx", "osc_ucx", "spml_ucx"]
+        .map(|name| Path::new(&components).join(format!("mca_{name}.so")))
+        .into()
+}
+
 fn settings(
     parameters: Parameters,
     job: &Job,
     host_name: String,
+    ucx_users: Vec<PathBuf>,
     requested: bool,
 ) -> Result<Settings, Fault> {
     if job.ranks > Name::RANK_END {
@@ -140,11 +160,13 @@ fn settings(
         name: job.name,
         host_name,
         lists: Lists { memory_domains, transports, connection_domains, requested },
+        ucx_users,
         threads: job.threads,
         contexts: parameters.contexts,
         bind_threads: parameters.bind_threads,
         async_progress: parameters.async_progress,
         rings: parameters.rings,
+        ring_prefetch: parameters.ring_prefetch,
         connection_retry: parameters.connection_retry,
         peer_timeout: parameters.peer_timeout,
         local_ranks: job.local_ranks as usize,
@@ -164,7 +186,7 @@ fn start(settings: Settings, own_hooks: bool) -> Result<Option<Engine<Ompi>>, Fa
     ));
     // SAFETY: below MPI_THREAD_MULTIPLE the program's threads take turns.
     let engine = unsafe { Engine::open(Ompi, survey, settings, sees_unmaps) }?;
-    Ok(engine.inspect(|engine| host::publish(host::CARD, &engine.card())))
+    Ok(engine.inspect(|engine| modex::CARD.publish(&engine.card())))
 }
 
 extern "C" fn released(start: *mut c_void, len: usize, _data: *mut c_void, _from_allocator: bool) {

@@ -1,9 +1,12 @@
 //! The generic limits in the host's module: their defaults, their bounds, and their values by lane.
 
+use super::shim;
+use super::typed::Typed;
 use super::types::*;
 use crate::engine::Fault;
 use crate::select::{self, Lane, Limits};
 use crate::wire::{Handle, Piece};
+use std::ffi::CString;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
@@ -38,37 +41,73 @@ pub extern "C" fn mca_btl_uct_default_limits(limits: &mut ModuleLimits) {
     };
 }
 
-pub fn check(limits: &ModuleLimits) -> Result<(), Fault> {
-    let refuse = |parameter, value: usize, valid: String| {
-        Err(Fault::Setting { framework: "btl", parameter, value: value.to_string(), valid })
-    };
-    for (name, value) in
-        [("eager_limit", limits.eager_limit), ("max_send_size", limits.max_send_size)]
-    {
-        if value != 0 && !(128..=Piece::MAX_TOTAL).contains(&value) {
-            return refuse(
-                name,
-                value,
-                format!("0 to choose by lane, or 128 to {}", Piece::MAX_TOTAL),
-            );
+/// The parameters that the host registers for every BTL.
+/// cbindgen:ignore
+pub const GENERIC: [&str; 14] = [
+    "eager_limit",
+    "rndv_eager_limit",
+    "max_send_size",
+    "put_limit",
+    "get_limit",
+    "put_alignment",
+    "get_alignment",
+    "min_rdma_pipeline_size",
+    "rdma_pipeline_send_length",
+    "rdma_pipeline_frag_size",
+    "exclusivity",
+    "latency",
+    "bandwidth",
+    "flags",
+];
+
+/// Takes each of the [`GENERIC`] parameters from the user's text, over what the host made of it.
+pub fn read(limits: &mut ModuleLimits, typed: &Typed) -> Result<(), Fault> {
+    let mut flags = limits.flags;
+    if let Some(value) = typed.get("flags") {
+        let text = CString::new(value.text.replace(' ', "")).unwrap_or_default();
+        // SAFETY: the text is a C string.
+        if !unsafe { shim::btl_uct_shim_parse_flags(text.as_ptr(), &mut flags) } {
+            return Err(value.refuse("a list such as send,put,get,atomics,fetching-atomics".into()));
         }
     }
-    for (name, value) in [
-        ("get_limit", limits.get_limit),
-        ("put_limit", limits.put_limit),
-        ("rdma_pipeline_frag_size", limits.rdma_pipeline_frag_size),
+    mca_btl_uct_default_limits(limits);
+    limits.flags = flags;
+
+    let most = Piece::MAX_TOTAL;
+    let frame = (128..=most, &*format!("0 to choose by lane, or 128 to {most}"));
+    let transfer = (1024..=usize::MAX, "0 for no limit, or 1024 and more");
+    let alignment = (1..=1, "0 or 1, because no lane needs alignment");
+    let any = (1..=usize::MAX, "0 and more");
+    for (name, limit, (range, valid)) in [
+        ("eager_limit", &mut limits.eager_limit, &frame),
+        ("rndv_eager_limit", &mut limits.rndv_eager_limit, &any),
+        ("max_send_size", &mut limits.max_send_size, &frame),
+        ("put_limit", &mut limits.put_limit, &transfer),
+        ("get_limit", &mut limits.get_limit, &transfer),
+        ("put_alignment", &mut limits.put_alignment, &alignment),
+        ("get_alignment", &mut limits.get_alignment, &alignment),
+        ("min_rdma_pipeline_size", &mut limits.min_rdma_pipeline_size, &any),
+        ("rdma_pipeline_send_length", &mut limits.rdma_pipeline_send_length, &any),
+        ("rdma_pipeline_frag_size", &mut limits.rdma_pipeline_frag_size, &transfer),
     ] {
-        if (1..1024).contains(&value) {
-            return refuse(name, value, "0 for no limit, or 1024 and more".into());
+        let Some(value) = typed.get(name) else { continue };
+        let bytes = value.bytes().map(|bytes| bytes as usize);
+        *limit = bytes
+            .filter(|bytes| *bytes == 0 || range.contains(bytes))
+            .ok_or_else(|| value.refuse(format!("{valid}, in bytes or as 64k or 1.5M")))?;
+    }
+    for (name, rank) in [
+        ("exclusivity", &mut limits.exclusivity),
+        ("latency", &mut limits.latency),
+        ("bandwidth", &mut limits.bandwidth),
+    ] {
+        if let Some(value) = typed.get(name) {
+            *rank = value.size(0..=u32::MAX.into())? as u32;
         }
     }
-    for (name, value) in
-        [("get_alignment", limits.get_alignment), ("put_alignment", limits.put_alignment)]
-    {
-        if value > 1 {
-            return refuse(name, value, "0 or 1, because no lane needs alignment".into());
-        }
-    }
+    // As the host does with the values that it read.
+    let unpipelined = limits.eager_limit.saturating_add(limits.rdma_pipeline_send_length);
+    limits.min_rdma_pipeline_size = limits.min_rdma_pipeline_size.max(unpipelined);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use super::host::Ompi;
 use super::parcel::Parcel;
 use super::shim::btl_uct_shim_convertor as CONVERTOR;
 use super::types::*;
-use super::{engine, limits, peer_of, shim};
+use super::{engine, limits, peer_of, shim, threads};
 use crate::engine::{Context, Message, Peer};
 use crate::uct::Span;
 use std::ffi::{c_int, c_void};
@@ -166,6 +166,7 @@ pub unsafe extern "C" fn mca_btl_uct_sendi(
     tag: u8,
     descriptor: *mut *mut mca_btl_base_descriptor_t,
 ) -> c_int {
+    threads::follow();
     // SAFETY: the host passes one of our endpoints and a header, and a convertor if there is a payload.
     unsafe {
         let body =

@@ -7,11 +7,14 @@
 
 mod coll;
 mod component;
+mod device;
 mod host;
 mod lifetime;
 mod limits;
 mod messages;
+mod modex;
 mod onesided;
+mod osc_rdma;
 mod parameters;
 mod parcel;
 mod peers;
@@ -19,6 +22,8 @@ mod relock;
 mod report;
 mod shim;
 mod shmem;
+mod threads;
+mod typed;
 mod types;
 mod value;
 
@@ -32,6 +37,7 @@ static ENGINE: AtomicPtr<Engine<Ompi>> = AtomicPtr::new(std::ptr::null_mut());
 
 #[inline(always)]
 fn running() -> Option<&'static Engine<Ompi>> {
+    threads::follow();
     // SAFETY: the host makes no other call while it closes the last component.
     unsafe { ENGINE.load(Relaxed).as_ref() }
 }

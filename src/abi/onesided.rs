@@ -5,7 +5,7 @@
 
 use super::host::MODULE;
 use super::types::*;
-use super::{engine, peer_of, relock};
+use super::{device, engine, peer_of, relock, shim};
 use crate::engine::{Operation, Purpose, Refused, Registration, Transfer, apply_atomic};
 use crate::uct::Span;
 use crate::wire::{Atomic, AtomicOp, Handle, Width};
@@ -15,17 +15,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// The handle of every buffer that no peer will touch.
-static LOCAL_ONLY: Handle = Handle::UNKNOWN;
+static LOCAL_ONLY: Handle = Handle::NONE;
 
 /// A callback with its arguments.
 #[derive(Clone, Copy)]
 pub struct Completion {
-    callback: RdmaCallback,
-    endpoint: *mut mca_btl_base_endpoint_t,
-    local: *mut c_void,
-    local_handle: *mut mca_btl_base_registration_handle_t,
-    context: *mut c_void,
-    data: *mut c_void,
+    pub(super) callback: RdmaCallback,
+    pub(super) endpoint: *mut mca_btl_base_endpoint_t,
+    pub(super) local: *mut c_void,
+    pub(super) local_handle: *mut mca_btl_base_registration_handle_t,
+    pub(super) context: *mut c_void,
+    pub(super) data: *mut c_void,
 }
 
 impl Completion {
@@ -70,7 +70,7 @@ impl Completion {
     /// # Safety
     /// The endpoint is ours, and `handle` is a copy of a peer's or null.
     #[inline(always)]
-    unsafe fn start(
+    pub(super) unsafe fn start(
         self,
         operation: Operation,
         address: u64,
@@ -88,7 +88,7 @@ impl Completion {
             (
                 peer_of(self.endpoint),
                 &if handle.is_null() {
-                    Handle::UNKNOWN
+                    Handle::NONE
                 } else {
                     handle.cast::<Handle>().read_unaligned()
                 },
@@ -187,10 +187,12 @@ pub unsafe extern "C" fn mca_btl_uct_reg_mem(
     size: usize,
     flags: u32,
 ) -> *mut mca_btl_base_registration_handle_t {
+    let is_for_any = endpoint.is_null() || endpoint.addr() == usize::MAX;
     // SAFETY: the endpoint is ours or "any", and the memory stays until it is deregistered.
     let (purpose, span) = unsafe {
         let purpose = match flags {
-            _ if endpoint.is_null() || endpoint.addr() == usize::MAX => Purpose::Window,
+            _ if is_for_any && shim::btl_uct_shim_is_attaching() => Purpose::Attached,
+            _ if is_for_any => Purpose::Window,
             BTL_UCT_REG_FLAG_REMOTE_READ => Purpose::Message(peer_of(endpoint)),
             BTL_UCT_REG_FLAG_REMOTE_WRITE => Purpose::Buffer(peer_of(endpoint)),
             _ => return ptr::from_ref(&LOCAL_ONLY).cast_mut().cast(),
@@ -231,7 +233,12 @@ pub unsafe extern "C" fn mca_btl_uct_put(
 ) -> c_int {
     let completion = Completion { callback, endpoint, local, local_handle, context, data };
     // SAFETY: the host keeps the buffer until the callback, or without one until a flush.
-    unsafe { completion.start(Operation::Put(Span::new(local.cast(), size)), address, handle) }
+    unsafe {
+        if device::holds(local) {
+            return device::start(completion, false, size, address, handle);
+        }
+        completion.start(Operation::Put(Span::new(local.cast(), size)), address, handle)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -251,7 +258,12 @@ pub unsafe extern "C" fn mca_btl_uct_get(
 ) -> c_int {
     let completion = Completion { callback, endpoint, local, local_handle, context, data };
     // SAFETY: the host keeps the buffer until the callback, or without one until a flush.
-    unsafe { completion.start(Operation::Get(Span::new(local.cast(), size)), address, handle) }
+    unsafe {
+        if device::holds(local) {
+            return device::start(completion, true, size, address, handle);
+        }
+        completion.start(Operation::Get(Span::new(local.cast(), size)), address, handle)
+    }
 }
 
 #[unsafe(no_mangle)]

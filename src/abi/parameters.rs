@@ -1,7 +1,10 @@
-//! The `btl_uct_*` parameters. All are text to the host, which would read a mistyped number as 0.
+//! The `btl_uct_*` parameters.
 
-use super::value::Value;
+use super::coll;
+use super::limits::GENERIC;
+use super::typed::Typed;
 use crate::engine::Fault;
+use crate::uct::Prefetch;
 use crate::wire::MAX_CONTEXTS;
 use std::ffi::{CStr, c_char};
 use std::time::Duration;
@@ -17,7 +20,7 @@ pub struct Description {
     pub level: u8,
 }
 
-pub const BTL_UCT_PARAMETERS: usize = 11;
+pub const BTL_UCT_PARAMETERS: usize = 12;
 
 /// Name, default, level and help.
 const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
@@ -30,6 +33,7 @@ const TABLE: [(&str, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
     ("bind_threads_to_contexts\0", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
     ("async_progress\0", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations and advances non-blocking collectives while the program computes"),
     ("node_rings\0", c"16", 5, c"The most shared rings of 128 KiB that each context, and the one-sided service, writes and reads. A link within the node gets one after 32 frames, and the others use UCX's queue (0 to 1024)"),
+    ("ring_prefetch\0", c"auto", 9, c"How a ring's writer takes the cache lines for its next frame: hint, by a prefetch instruction, or store, by writing to them. auto is store on AMD's processors, which ignore the hint"),
     ("disable_ucx_memory_hooks\0", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
     ("report\0", c"0", 2, c"1 prints versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
 ];
@@ -55,16 +59,21 @@ pub struct Parameters {
     pub bind_threads: bool,
     pub async_progress: bool,
     pub rings: usize,
+    pub ring_prefetch: Prefetch,
     pub own_memory_hooks: bool,
     pub report: u64,
 }
 
 impl Parameters {
-    /// `values` are in the order of the table.
-    pub fn parse(values: [String; BTL_UCT_PARAMETERS]) -> Result<Self, Fault> {
-        let mut values = values.into_iter().zip(TABLE).map(|(typed, (name, default, ..))| {
-            Value::new("btl", name.trim_end_matches('\0'), &typed, &default.to_string_lossy())
-        });
+    pub fn parse(typed: &Typed) -> Result<Self, Fault> {
+        let mut values = own_names()
+            .zip(TABLE)
+            .map(|(name, (_, default, ..))| typed.get_or(name, &default.to_string_lossy()));
+        let prefetches = [
+            ("auto", Prefetch::for_this_processor()),
+            ("hint", Prefetch::Hint),
+            ("store", Prefetch::Store),
+        ];
         let mut next = || values.next().expect("each field has a row in the table");
         Ok(Self {
             memory_domains: next().text,
@@ -76,8 +85,40 @@ impl Parameters {
             bind_threads: next().switch()?,
             async_progress: next().switch()?,
             rings: next().number(0..=1024)? as usize,
+            ring_prefetch: next().choice(&prefetches)?,
             own_memory_hooks: next().switch()?,
             report: next().level(2)?,
         })
     }
+}
+
+fn own_names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().map(|(name, ..)| name.trim_end_matches('\0'))
+}
+
+/// Refuses a setting whose name is no parameter's. Returns a warning for each that the stock BTL has
+/// for a single memory domain.
+pub fn check_names(typed: &Typed) -> Result<Vec<Fault>, Fault> {
+    let unknown = |name: &str, prefix: &str, names: &[&str]| Fault::UnknownParameter {
+        name: name.into(),
+        valid: names.iter().map(|name| format!("{prefix}{name}")).collect(),
+    };
+    if let Some((full, _)) = typed.names("coll").find(|(_, name)| !coll::NAMES.contains(name)) {
+        return Err(unknown(full, "coll_uct_", &coll::NAMES));
+    }
+    let known: Vec<_> = own_names().chain(GENERIC).collect();
+    let is_the_hosts = |name: &str| {
+        name == "atomic_flags" || name.starts_with("accelerator_") || name.starts_with("cuda_")
+    };
+    let others =
+        typed.names("btl").filter(|(_, name)| !known.contains(name) && !is_the_hosts(name));
+    let of_a_domain = |(full, name): (&str, &str)| {
+        let ends_in =
+            |general: &&str| name.strip_suffix(general).is_some_and(|start| start.ends_with('_'));
+        let general =
+            GENERIC.into_iter().chain(["transports"]).filter(ends_in).max_by_key(|name| name.len());
+        let general = general.ok_or_else(|| unknown(full, "btl_uct_", &known))?;
+        Ok(Fault::DomainParameter { name: full.into(), general })
+    };
+    others.map(of_a_domain).collect()
 }

@@ -17,6 +17,7 @@ pub unsafe extern "C" fn mca_btl_uct_add_procs(
     endpoints: *mut *mut mca_btl_base_endpoint_t,
     reachable: *mut opal_bitmap_t,
 ) -> c_int {
+    super::threads::catch_up();
     for index in 0..count {
         // SAFETY: both arrays have `count` entries, and the bitmap is null or has as many bits.
         unsafe {

@@ -32,11 +32,8 @@ thread_local! {
     static SEEN: Cell<Option<(usize, u64, Step)>> = const { Cell::new(None) };
 }
 
-pub fn enable_for(host_version: &str) {
-    let patch = host_version
-        .strip_prefix("4.1.")
-        .and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-    NEEDED.store(matches!(patch, Some(1..=4)), Relaxed);
+pub fn enable(is_needed: bool) {
+    NEEDED.store(is_needed, Relaxed);
 }
 
 /// Whether this operation is to complete at once, fetching 0.

@@ -48,6 +48,13 @@ pub fn print_plan(engine: &Engine<Ompi>, host_version: &str) {
         let roles: Vec<_> = lane.roles.iter_names().map(|(name, _)| name.to_lowercase()).collect();
         print(format_args!("lane {}: {}", lane.offer.label(), roles.join(", ")));
     }
+    if engine.plan().prefers_shared_memory() && engine.settings().rings > 0 {
+        let way = format!("{:?}", engine.settings().ring_prefetch).to_lowercase();
+        print(format_args!("lane rings: prefetch by {way}"));
+    }
+    if let Some(len) = engine.shortened_segment() {
+        print(format_args!("lane posix/memory: segments of only {len} bytes, to spare /dev/shm"));
+    }
     engine.plan().losers.iter().for_each(|loser| print(format_args!("not used: {loser}")));
 }
 

@@ -38,7 +38,17 @@ impl ConvertorLayout {
     }
 }
 
+/// Tells without a call that no buffer can be on a device.
+#[repr(C)]
+pub struct Accelerator {
+    /// Where the host keeps its function that asks where a buffer is.
+    pub check_addr: *const usize,
+    /// That function in a job without an accelerator, and otherwise 0.
+    pub without_devices: usize,
+}
+
 unsafe extern "C" {
+    pub static mut btl_uct_shim_accelerator: Accelerator;
     pub safe static btl_uct_shim_convertor: ConvertorLayout;
     /// Where `des_segments` lies in the host's descriptor.
     pub safe static btl_uct_shim_fields_offset: usize;
@@ -47,8 +57,9 @@ unsafe extern "C" {
 
     /// Finds the host's symbols and returns this process's rank. A wrong host ends the process.
     pub safe fn btl_uct_shim_meet_host() -> u32;
-    /// For a component other than the BTL. The parameters are null unless `with_parameters`.
-    pub fn btl_uct_shim_describe_job(job: *mut Job, with_parameters: bool);
+    /// For a component other than the BTL.
+    pub safe fn btl_uct_shim_describe_job() -> Job;
+    pub safe fn btl_uct_shim_register_counters();
     /// Has the host call `progress` whenever it makes progress, for as long as it runs.
     pub safe fn btl_uct_shim_add_progress(progress: extern "C" fn() -> c_int);
     pub safe fn btl_uct_shim_progress();
@@ -69,16 +80,50 @@ unsafe extern "C" {
     pub safe fn btl_uct_shim_process(name: Name) -> *mut opal_proc_t;
     pub fn btl_uct_shim_set_bit(bitmap: *mut opal_bitmap_t, index: usize);
     pub fn btl_uct_shim_publish(key: *const c_char, card: *const u8, len: usize) -> bool;
-    /// What a peer published, to be freed; or null.
-    pub fn btl_uct_shim_look_up(key: *const c_char, name: Name, len: *mut usize) -> *mut u8;
+    /// What a peer published, to be freed; or null. Unless it `may_wait`, only what is here already.
+    pub fn btl_uct_shim_look_up(
+        key: *const c_char,
+        name: Name,
+        may_wait: bool,
+        len: *mut usize,
+    ) -> *mut u8;
 
-    /// Shows `text` through the help system, once a job for each topic.
+    /// The parameter files that `mca_base_<name>` lists, between commas; or null.
+    pub fn btl_uct_shim_file_list(name: *const c_char) -> *const c_char;
+    /// Calls `on_line` with each name and value of a parameter file, if it exists.
+    pub fn btl_uct_shim_parse_file(
+        path: *const c_char,
+        on_line: extern "C" fn(*const c_char, *const c_char),
+    );
+    /// Reads a value of `btl_uct_flags`. False if it is none.
+    pub fn btl_uct_shim_parse_flags(text: *const c_char, flags: *mut u32) -> bool;
+
+    /// Has the osc components register their parameters, unless they have.
+    pub safe fn btl_uct_shim_register_osc();
+    /// Gives `osc_rdma_<name>` the `value` unless the user set it, and writes back the one in force.
+    /// False if there is no such parameter.
+    pub fn btl_uct_shim_set_osc_default(name: *const c_char, value: *mut u64) -> bool;
+    /// Follows osc/rdma's later windows. With `lock_swaps`, their compare-and-swap takes the lock of
+    /// the other accumulating calls.
+    pub safe fn btl_uct_shim_watch_windows(lock_swaps: bool);
+    /// Whether this thread is in `MPI_Win_attach`, on such a window.
+    pub safe fn btl_uct_shim_is_attaching() -> bool;
+
+    pub safe fn btl_uct_shim_is_on_device(buffer: *const c_void) -> bool;
+    /// Copies between a device's memory and the host's. Returns the host's status.
+    pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;
+
+    /// Shows `text` once a job for each topic.
     pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char);
     pub safe fn btl_uct_shim_is_verbose() -> bool;
     /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
     pub safe fn btl_uct_shim_is_running() -> bool;
     /// Whether we are in an MPI_Finalize that waits for every rank before it closes the BTLs.
     pub safe fn btl_uct_shim_is_finalizing() -> bool;
+    /// Whether the job goes on after a rank has failed, as under ULFM.
+    pub safe fn btl_uct_shim_tolerates_failures() -> bool;
+    /// `opal_uses_threads`.
+    pub safe fn btl_uct_shim_threads_flag() -> *const bool;
     pub safe fn btl_uct_shim_yields() -> bool;
 
     /// Has Open MPI's memory hooks call `released`, or stop. False if it has none.

@@ -20,18 +20,18 @@ impl Value {
         self.within(self.text.parse().ok(), valid)
     }
 
-    /// Bytes, or KiB and MiB as `8k`, `8KB` or `1MiB`.
     pub fn size(&self, valid: RangeInclusive<u64>) -> Result<u64, Fault> {
-        let text = self.text.to_lowercase();
-        let digits = text.trim_end_matches(char::is_alphabetic);
-        let unit = match &text[digits.len()..] {
-            "" | "b" => Some(1),
-            "k" | "kb" | "kib" => Some(1 << 10),
-            "m" | "mb" | "mib" => Some(1 << 20),
-            _ => None,
-        };
-        let bytes = digits.trim_end().parse::<u64>().ok().zip(unit);
-        self.within(bytes.and_then(|(count, unit)| count.checked_mul(unit)), valid)
+        self.within(self.bytes(), valid)
+    }
+
+    /// As `8192`, `0x2000`, `8k`, `8 KiB` or `1.5M`. Each unit is 1024 of the last, and -1 is the
+    /// largest number, as they are to Open MPI.
+    pub fn bytes(&self) -> Option<u64> {
+        match self.text.to_lowercase().strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok(),
+            None if self.text == "-1" => Some(u64::MAX),
+            None => parse_size::Config::new().with_binary().parse_size(&self.text).ok(),
+        }
     }
 
     fn within(&self, number: Option<u64>, valid: RangeInclusive<u64>) -> Result<u64, Fault> {

@@ -155,9 +155,10 @@ impl<H: Host> Engine<H> {
             // SAFETY: the settings have threads.
             opened
                 .and_then(|opened| unsafe { Slot::new(&self.shared, other + 1, opened) })
-                .inspect_err(|fault| self.shared.host.fail(fault, true))
+                .inspect_err(|fault| self.shared.host.warn(fault))
                 .ok()
         };
+        // A thread whose own context cannot be opened shares the first.
         self.others[other].get_or_init(open).as_ref().unwrap_or(&self.first)
     }
 
@@ -246,7 +247,7 @@ impl<H: Host> Engine<H> {
             let shared = &self.shared;
             match trouble {
                 Trouble::Fault(fault) if shared.host.phase() != Phase::Closing => {
-                    shared.host.fail(&fault, true)
+                    shared.host.fail(&fault, fault.lost_peer().is_none())
                 }
                 Trouble::Broken(fault)
                     if fault.lost_peer().is_some_and(|peer| shared.misses(peer)) =>

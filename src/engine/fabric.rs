@@ -1,9 +1,9 @@
 //! The lanes of this process, which every port opens for itself.
 
 use super::fault::cannot_open;
-use super::{Fault, Settings, system, tuning};
+use super::{Fault, Settings, context_limit, system, tuning};
 use crate::select::{self, Filter, Offer, Plan};
-use crate::uct::{Domain, DomainName, Iface, Pinned, Version, Worker};
+use crate::uct::{self, Domain, DomainName, Iface, Pinned, Version, Worker};
 use crate::wire::{Address, Card, Class, LaneCard, PortId, Process};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +14,8 @@ pub struct Fabric {
     /// The domain of each lane.
     pub domains: Vec<Arc<Domain>>,
     pub process: Process,
+    /// Shorter than usual where `/dev/shm` is small.
+    pub posix_segment: usize,
 }
 
 /// A worker with an interface for each lane.
@@ -34,6 +36,11 @@ impl Survey {
         let filter = Filter::new(&settings.lists)?;
         if filter.is_off() {
             return Ok(None);
+        }
+        match uct::load(&settings.ucx_users) {
+            Ok(()) => {}
+            Err(cause) if filter.is_deliberate() => return Err(Fault::NoUcx(cause.0)),
+            Err(_) => return Ok(None),
         }
         let names = filter.worth_opening(
             &Domain::names().map_err(|cause| cannot_open("of any kind".into(), cause))?,
@@ -84,9 +91,19 @@ impl Fabric {
             &found.iter().find(|(other, _)| other == offer).expect("it was offered").1
         };
         let worker = new_worker()?;
+        let interfaces = settings.local_ranks * (1 + context_limit(&settings).unwrap_or(1));
+        let posix_segment = uct::free_shared_memory()
+            .map_or(tuning::SEGMENT, |(free, _)| tuning::posix_segment(free as usize, interfaces));
         let mut probed = Vec::new();
         let plan = Plan::new(&filter, &offers, |offer| {
-            let iface = open_lane(&worker, domain_of(offer), offer, PortId::INBOX, &settings)?;
+            let iface = open_lane(
+                &worker,
+                domain_of(offer),
+                offer,
+                PortId::INBOX,
+                &settings,
+                posix_segment,
+            )?;
             probed.push((offer.clone(), iface.clone()));
             Ok(iface.caps)
         });
@@ -100,7 +117,7 @@ impl Fabric {
         let ifaces = plan.lanes.iter().map(|lane| iface_of(&lane.offer)).collect();
         let domains = plan.lanes.iter().map(|lane| domain_of(&lane.offer).clone()).collect();
         Ok(Some((
-            Self { settings, plan, domains, process: system::this_process() },
+            Self { settings, plan, domains, process: system::this_process(), posix_segment },
             Opened { worker, ifaces },
         )))
     }
@@ -108,8 +125,9 @@ impl Fabric {
     pub fn open_port(&self, port: PortId) -> Result<Opened, Fault> {
         let worker = new_worker()?;
         let lanes = self.plan.lanes.iter().zip(&self.domains);
-        let ifaces = lanes
-            .map(|(lane, domain)| open_lane(&worker, domain, &lane.offer, port, &self.settings));
+        let ifaces = lanes.map(|(lane, domain)| {
+            open_lane(&worker, domain, &lane.offer, port, &self.settings, self.posix_segment)
+        });
         Ok(Opened { ifaces: ifaces.collect::<Result<_, _>>()?, worker })
     }
 
@@ -145,13 +163,12 @@ impl Fabric {
         let lanes = self.plan.lanes.iter().zip(&inbox.ifaces).zip(addresses).map(
             |((lane, iface), (inbox, service))| {
                 let resource = &lane.offer.resource;
-                let geometry =
-                    [iface.queue_len, lane.caps.am_short as u32, lane.caps.am_bcopy as u32];
+                let geometry = [iface.queue_len, lane.caps.am_short as u32];
                 LaneCard {
                     transport: resource.transport.clone(),
                     device: resource.device.clone(),
                     roles: lane.roles,
-                    geometry: if lane.class == Class::Shared { geometry } else { [0; 3] },
+                    geometry: if lane.class == Class::Shared { geometry } else { [0; 2] },
                     subnet: (lane.class == Class::Tcp)
                         .then(|| system::subnet_of(&resource.device))
                         .flatten(),
@@ -182,11 +199,32 @@ fn open_lane(
     offer: &Offer,
     port: PortId,
     settings: &Settings,
+    posix_segment: usize,
 ) -> Result<Rc<Iface>, select::Error> {
     check_locked_memory(domain, offer, port)?;
-    let defaults = tuning::transport_settings(offer.class(), port, settings);
+    let is_posix = offer.resource.transport == "posix";
+    let segment = if is_posix { posix_segment } else { tuning::SEGMENT };
+    if is_posix {
+        check_shared_memory(offer, tuning::posix_memory(segment) * settings.local_ranks)?;
+    }
+    let defaults = tuning::transport_settings(offer.class(), port, settings, segment);
     Iface::open(worker, domain, &offer.resource, &defaults)
         .map_err(|cause| cannot_open(offer.label(), cause))
+}
+
+/// UCX crashes if `/dev/shm` fills up while it opens a queue, and the node's ranks open theirs together.
+fn check_shared_memory(offer: &Offer, needed: usize) -> Result<(), select::Error> {
+    match uct::free_shared_memory() {
+        Some((free, _)) if free < needed as u64 => Err(cannot_open(
+            offer.label(),
+            format!(
+                "/dev/shm has {} KiB free, and {} KiB more are needed",
+                free >> 10,
+                needed >> 10
+            ),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// UCX spins for ever if it cannot lock an interface's receive buffers, which it does on opening ud
@@ -200,7 +238,7 @@ pub fn check_locked_memory(
     let Some((len, _)) = needed.zip(system::locked_memory_limit()) else { return Ok(()) };
     let trial = Vec::<u8>::with_capacity(len);
     let start = trial.as_ptr().expose_provenance() as u64;
-    let locked = Pinned::new(domain, start..start + len as u64, true).map(drop);
+    let locked = Pinned::new(domain, start..start + len as u64).map(drop);
     locked.map_err(|cause| {
         cannot_open(
             offer.label(),

@@ -12,6 +12,12 @@ pub enum Fault {
     Setting { framework: &'static str, parameter: &'static str, value: String, valid: String },
     #[error("This process has loaded UCX {0}, and UCX {oldest} or later is needed.", oldest = Version::OLDEST)]
     OldUcx(Version),
+    #[error("UCX cannot be loaded: {0}.\nInstall UCX, or add its folder to LD_LIBRARY_PATH.")]
+    NoUcx(String),
+    #[error("{name} is set, and there is no such parameter.\nValid names: {}.", valid.join(", "))]
+    UnknownParameter { name: String, valid: Vec<String> },
+    #[error("{name} has no effect, because one module serves all domains.\nSet btl_uct_{general}.")]
+    DomainParameter { name: String, general: &'static str },
     #[error("The job has {0} ranks, and at most {most} are supported.", most = Name::RANK_END)]
     TooManyRanks(u32),
     #[error(
@@ -33,6 +39,10 @@ pub enum Fault {
     OutOfRange { peer: Name, address: u64, len: u64 },
     #[error("Cannot register {len} bytes with {device}: {cause}.\n{}", remedy(cause, &locked_memory()))]
     Registration { device: String, len: u64, cause: String },
+    #[error(
+        "Cannot copy {len} bytes to or from a GPU buffer: Open MPI's accelerator reports error {status}."
+    )]
+    DeviceCopy { len: usize, status: i32 },
     #[error(
         "Atomics on {0} must go through its RDMA device, which this process cannot use.\n\
          Give all ranks a common device, or leave it out of btl_uct_memory_domains everywhere."
@@ -68,19 +78,21 @@ pub enum Fault {
 
 impl Fault {
     /// The host shows one message of each topic for a whole job.
-    pub fn topic(&self) -> &'static std::ffi::CStr {
+    pub fn topic(&self) -> &'static str {
         match self {
             Self::Selection(select::Error::Open { .. } | select::Error::PortDown(_))
             | Self::Helper { .. }
-            | Self::Banks { .. } => c"resource",
-            Self::EngineOff(_) | Self::OtherSettings { .. } => c"setting",
-            Self::Call { .. } | Self::OtherCollective(_) => c"call",
-            Self::Selection(_) | Self::Setting { .. } | Self::TooManyRanks(_) => c"setting",
-            Self::OldUcx(_) => c"ucx-version",
-            Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => c"peer",
-            Self::Malformed { .. } => c"malformed",
-            Self::OutOfRange { .. } => c"range",
-            Self::Registration { .. } => c"registration",
+            | Self::DeviceCopy { .. }
+            | Self::Banks { .. } => "resource",
+            Self::EngineOff(_) | Self::OtherSettings { .. } => "setting",
+            Self::Call { .. } | Self::OtherCollective(_) => "call",
+            Self::Selection(_) | Self::Setting { .. } | Self::TooManyRanks(_) => "setting",
+            Self::UnknownParameter { .. } | Self::DomainParameter { .. } => "parameter",
+            Self::OldUcx(_) | Self::NoUcx(_) => "ucx",
+            Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => "peer",
+            Self::Malformed { .. } => "malformed",
+            Self::OutOfRange { .. } => "range",
+            Self::Registration { .. } => "registration",
         }
     }
 

@@ -2,7 +2,9 @@
 
 use super::Fault;
 use crate::select::Lists;
+use crate::uct::Prefetch;
 use crate::wire::Name;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The engine holds no borrow of its state while it calls `deliver`, `sent`, `done` or `fail`, so
@@ -25,6 +27,7 @@ pub trait Host: Send + Sync + Sized + 'static {
     fn card_of(&self, peer: Name) -> Option<Vec<u8>>;
     /// The job cannot go on as it was. If this returns, `stranded` one-sided operations never end.
     fn fail(&self, fault: &Fault, stranded: bool);
+    /// The job goes on without what the fault names.
     fn warn(&self, fault: &Fault);
     fn trace(&self, line: std::fmt::Arguments);
     fn phase(&self) -> Phase;
@@ -48,6 +51,8 @@ pub struct Settings {
     pub name: Name,
     pub host_name: String,
     pub lists: Lists,
+    /// Libraries of the host that may be linked with UCX, and so show which UCX is the host's.
+    pub ucx_users: Vec<PathBuf>,
     /// Whether several threads may call at once.
     pub threads: bool,
     /// The most contexts; 0 chooses from cores and local ranks.
@@ -56,6 +61,7 @@ pub struct Settings {
     pub async_progress: bool,
     /// The most rings that a context writes, and that the process reads.
     pub rings: usize,
+    pub ring_prefetch: Prefetch,
     pub connection_retry: Duration,
     pub peer_timeout: Duration,
     pub local_ranks: usize,

@@ -10,7 +10,6 @@ mod fabric;
 mod fault;
 mod guarded;
 mod host;
-mod mapping;
 mod page;
 mod peers;
 mod pins;
@@ -28,7 +27,6 @@ pub use counters::{Counter, Counters};
 pub use fabric::Survey;
 pub use fault::Fault;
 pub use host::{Host, Phase, Settings};
-pub use mapping::Mapping;
 pub use peers::Peer;
 pub use pins::note_unmapped;
 pub use registration::{Purpose, Registration};
@@ -66,6 +64,8 @@ pub struct Engine<H: Host> {
     service: Arc<Service>,
     /// Whether windows are registered with the RDMA devices.
     uses_devices: AtomicBool,
+    /// The registrations of detached regions that peers may still be using, oldest first.
+    detached: Mutex<Vec<Arc<uct::Pinned>>>,
     card: Card,
     lent_counters: Mutex<Vec<Arc<Counters>>>,
     shared: Arc<Shared<H>>,
@@ -102,14 +102,12 @@ impl<H: Host> Engine<H> {
         let (fabric, threads) = (Arc::new(fabric), contexts.is_some());
         let service = fabric.open_port(PortId::SERVICE)?;
 
-        let page = fabric
+        // Without the page, messages carry what the kernel would have copied.
+        let (page, page_key) = fabric
             .shared_lane()
             .filter(|_| fabric.plan.with(Roles::COPY).next().is_some())
-            .map(|lane| {
-                SharedWords::allocate(&inbox.ifaces[lane])
-                    .map_err(|cause| fault::cannot_open(fabric.label(lane as u8), cause))
-            });
-        let (page, page_key) = page.transpose()?.unzip();
+            .and_then(|lane| SharedWords::allocate(&inbox.ifaces[lane]).ok())
+            .unzip();
         let card = fabric.card(&inbox, &service, page_key)?;
 
         // SAFETY: passed on from the caller.
@@ -130,6 +128,7 @@ impl<H: Host> Engine<H> {
             threads: threads.into(),
             helper: OnceLock::new(),
             lent_counters: Mutex::default(),
+            detached: Mutex::default(),
             // SAFETY: passed on from the caller.
             first: unsafe { Slot::new(&shared, 0, inbox) }?,
             others: (1..contexts.unwrap_or(1)).map(|_| OnceLock::new()).collect(),
@@ -144,6 +143,17 @@ impl<H: Host> Engine<H> {
 
     pub fn plan(&self) -> &Plan {
         &self.shared.fabric.plan
+    }
+
+    /// The posix lane's segment size, if it was shortened to spare a small `/dev/shm`.
+    pub fn shortened_segment(&self) -> Option<usize> {
+        let has_posix =
+            self.plan().lanes.iter().any(|lane| lane.offer.resource.transport == "posix");
+        Some(self.shared.fabric.posix_segment).filter(|&len| has_posix && len < tuning::SEGMENT)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.fabric.settings
     }
 
     pub fn name(&self) -> Name {

@@ -1,6 +1,7 @@
 //! Makes memory reachable for peers.
 
-use super::{Engine, Fault, Host, Peer, tuning};
+use super::pins::Unpinned;
+use super::{Engine, Host, Peer, tuning};
 use crate::uct::{Pinned, Span};
 use crate::wire::{Handle, MAX_RAILS, Roles, Width};
 use std::sync::Arc;
@@ -18,6 +19,8 @@ pub struct Registration {
 pub enum Purpose<'a> {
     /// Any peer, for any operation.
     Window,
+    /// The same, for pages that osc/rdma attaches to a dynamic window. See [`Handle::ATTACHED`].
+    Attached,
     /// One peer, which will get the message that lies there.
     Message(&'a Peer),
     /// One peer, which may put into it.
@@ -30,7 +33,7 @@ impl<H: Host> Engine<H> {
     pub fn register(&self, span: Span, purpose: Purpose) -> Option<Box<Registration>> {
         let (mut expected, mut wants_devices) = (None, self.uses_devices.load(Relaxed));
         match purpose {
-            Purpose::Window => _ = self.helper(),
+            Purpose::Window | Purpose::Attached => _ = self.helper(),
             Purpose::Message(peer)
                 if peer.route.push && span.len() >= tuning::PUSH_MESSAGE_FROM =>
             {
@@ -44,17 +47,29 @@ impl<H: Host> Engine<H> {
             Purpose::Message(peer) | Purpose::Buffer(peer) => wants_devices = peer.has_rails(),
         }
         let writable = !matches!(purpose, Purpose::Message(_));
-        let handle = Handle { base: span.address(), len: span.len() as u64, ..Handle::default() };
+        let is_message = matches!(purpose, Purpose::Message(_) | Purpose::Buffer(_));
+        let handle = Handle {
+            base: span.address(),
+            len: span.len() as u64,
+            region: if matches!(purpose, Purpose::Attached) { Handle::ATTACHED } else { 0 },
+            is_message: is_message.into(),
+            ..Handle::NONE
+        };
         let mut registration = Box::new(Registration { handle, pins: Default::default() });
         if wants_devices
             && !span.is_empty()
-            && let Err(fault) = self.pin(&mut registration, span, writable)
+            && let Err(unpinned) = self.pin(&mut registration, span, writable)
         {
-            match purpose {
-                Purpose::Window => self.shared.host.fail(&fault, true),
-                _ => self.shared.warn_once(&fault),
+            match unpinned {
+                Unpinned::Failed(fault) if is_message => self.shared.warn_once(&fault),
+                Unpinned::Failed(fault) => {
+                    self.shared.host.fail(&fault, true);
+                    return None;
+                }
+                Unpinned::ReadOnly => {}
             }
-            if !matches!(purpose, Purpose::Buffer(_)) {
+            // Without keys peers reach it in software, where a message is better off in frames.
+            if matches!(purpose, Purpose::Message(_)) {
                 return None;
             }
         }
@@ -72,6 +87,19 @@ impl<H: Host> Engine<H> {
             page.hide(registration.handle.region);
         }
         self.service.withdraw(registration.handle.region);
+        if registration.handle.is_attached() {
+            self.keep_keys_of_shared_pages(registration.pins);
+        }
+    }
+
+    /// A peer may be using a detached region's keys for a page that another attached region shares. A
+    /// NIC cannot look for that one by address, so the keys stay valid for as long as it is attached.
+    fn keep_keys_of_shared_pages(&self, pins: [Option<Arc<Pinned>>; MAX_RAILS]) {
+        let mut kept = self.detached.lock();
+        kept.extend(pins.into_iter().flatten());
+        kept.retain(|pinned| self.service.is_attached_within(&pinned.range));
+        let excess = kept.len().saturating_sub(tuning::DETACHED_KEYS);
+        kept.drain(..excess);
     }
 
     /// The handle of a window around one of our own words, if a NIC does the atomics on that word.
@@ -85,7 +113,7 @@ impl<H: Host> Engine<H> {
         registration: &mut Registration,
         span: Span,
         writable: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Unpinned> {
         let fabric = &self.shared.fabric;
         for (lane, index) in
             fabric.plan.lanes.iter().zip(0..).filter(|(lane, _)| lane.roles.contains(Roles::RDMA))

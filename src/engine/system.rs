@@ -3,6 +3,7 @@
 use crate::wire::{Process, Subnet};
 use std::ffi::CStr;
 use std::hash::Hasher;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -46,18 +47,22 @@ pub fn page_size() -> u64 {
 }
 
 pub fn locked_memory_limit() -> Option<u64> {
-    limit_on(libc::RLIMIT_MEMLOCK)
-}
-
-pub fn file_size_limit() -> Option<u64> {
-    limit_on(libc::RLIMIT_FSIZE)
-}
-
-fn limit_on(resource: libc::__rlimit_resource_t) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the output is valid.
-    unsafe { libc::getrlimit(resource, &mut limit) };
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
     Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
+}
+
+/// A mapping that has some of `pages`, and that the process may not write to.
+pub fn read_only_mapping(pages: &Range<u64>) -> Option<Range<u64>> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let (start, rest) = line.split_once('-')?;
+        let (end, permissions) = rest.split_once(' ')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let has_some = range.start < pages.end && pages.start < range.end;
+        (has_some && permissions.starts_with("r-")).then_some(range)
+    })
 }
 
 /// The address of a network interface, IPv4 if it has one, as UCT's tcp chooses.

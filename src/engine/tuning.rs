@@ -22,6 +22,8 @@ pub const PIN_UNCACHED_FROM: usize = 256 << 10;
 pub const IN_PLACE_FROM: usize = 4 << 10;
 /// Native transfers from this size on are spread over all devices.
 pub const STRIPE_FROM: usize = 128 << 10;
+/// The most keys of detached regions that stay valid for the sake of a page that they share.
+pub const DETACHED_KEYS: usize = 64;
 /// A link within a node is offered a ring after this many messages.
 pub const RING_AFTER: u32 = 32;
 /// Messages and puts up to this size share frames.
@@ -42,6 +44,26 @@ pub const BLINK: Duration = Duration::from_micros(50);
 /// How often a blocking collective looks at its bank before it lets the host make progress.
 pub const BANK_SPINS: u32 = 64;
 
+/// The longest and the shortest segment of a shared-memory queue.
+pub const SEGMENT: usize = 16640;
+const SHORTEST_SEGMENT: usize = 1024;
+/// UCX fills this many segments when it opens such a queue.
+const SEGMENTS: usize = 72;
+/// Our queues on a node are sized to take this part of the free `/dev/shm`.
+const SHM_SHARE: usize = 8;
+
+/// The bytes of `/dev/shm` that a posix interface takes, with UCX's headers and its ring of entries.
+pub fn posix_memory(segment: usize) -> usize {
+    SEGMENTS * (segment + 128) + (16 << 10)
+}
+
+/// The segment size with which the node's `interfaces` keep to their share of `free` bytes, or the
+/// shortest.
+pub fn posix_segment(free: usize, interfaces: usize) -> usize {
+    let each = (free / SHM_SHARE / interfaces).saturating_sub(posix_memory(0));
+    (each / SEGMENTS / 64 * 64).clamp(SHORTEST_SEGMENT, SEGMENT)
+}
+
 fn receive_queue(class: Class, port: PortId) -> usize {
     if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 }
 }
@@ -52,13 +74,18 @@ pub fn locked_memory(class: Class, port: PortId) -> Option<usize> {
         .then(|| (receive_queue(class, port) + 512) * 8448)
 }
 
-pub fn transport_settings(class: Class, port: PortId, settings: &Settings) -> Vec<Setting> {
+pub fn transport_settings(
+    class: Class,
+    port: PortId,
+    settings: &Settings,
+    segment: usize,
+) -> Vec<Setting> {
     let timeout = settings.peer_timeout.as_secs();
     let receive_queue = receive_queue(class, port);
     let set = |name, value: &dyn ToString| Setting(name, value.to_string());
     match class {
         Class::Shared => {
-            vec![set("FIFO_SIZE", &64), set("SEG_SIZE", &16640), set("RX_BUFS_GROW", &72)]
+            vec![set("FIFO_SIZE", &64), set("SEG_SIZE", &segment), set("RX_BUFS_GROW", &SEGMENTS)]
         }
         Class::Copy => vec![set("SEG_SIZE", &"4m")],
         Class::Rdma | Class::Datagram => vec![

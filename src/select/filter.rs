@@ -238,7 +238,13 @@ fn check_domains(
             return Err(error);
         }
         if is_device(entry) && !list.negated && !found.iter().any(|entry| is_device(entry)) {
-            warnings.push(error);
+            warnings.push(match error {
+                Error::Unknown { parameter, value, mut valid } => {
+                    valid.retain(|name| !is_one_of(name, KEYWORDS));
+                    Error::NotHere { parameter, value, present: valid }
+                }
+                other => other,
+            });
         }
     }
     Ok(warnings)

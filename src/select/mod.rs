@@ -21,6 +21,8 @@ pub use route::{Atomics, Route};
 pub enum Error {
     #[error("btl_uct_{parameter} names \"{value}\", which is unknown here.\nValid values: {}.", valid.join(", "))]
     Unknown { parameter: &'static str, value: String, valid: Vec<String> },
+    #[error("btl_uct_{parameter} names \"{value}\", which this node lacks.\nIt has: {}.", present.join(", "))]
+    NotHere { parameter: &'static str, value: String, present: Vec<String> },
     #[error(
         "btl_uct_{parameter} is \"{value}\", which has \"^\" after its start.\n\
          List either the names to use, or \"^\" and the names to leave out."

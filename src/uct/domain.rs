@@ -4,7 +4,7 @@ use super::status::{check, explained};
 use super::{Error, Roomy, c_string, text};
 use std::ptr;
 use std::sync::Arc;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DomainName {
@@ -53,22 +53,22 @@ impl Domain {
         // SAFETY: the component is static, and the configuration is released after its last use.
         unsafe {
             explained(|| {
-                sys::uct_md_config_read(component, ptr::null(), ptr::null(), &mut config)
+                ucx().uct_md_config_read(component, ptr::null(), ptr::null(), &mut config)
             })?;
             // Before 1.16 the IB domain has a cache of its own, which would install memory hooks.
             if name.component == "ib" {
-                sys::uct_config_modify(config.cast(), c"REG_METHODS".as_ptr(), c"direct".as_ptr());
+                ucx().uct_config_modify(config.cast(), c"REG_METHODS".as_ptr(), c"direct".as_ptr());
             }
             let opened = explained(|| {
-                sys::uct_md_open(component, c_string(&name.name).as_ptr(), config, &mut raw)
+                ucx().uct_md_open(component, c_string(&name.name).as_ptr(), config, &mut raw)
             });
-            sys::uct_config_release(config.cast());
+            ucx().uct_config_release(config.cast());
             opened?;
         }
         let mut domain = Self { component, raw, attributes: Default::default() };
         let mut attributes = Roomy::<sys::uct_md_attr>::default();
         // SAFETY: the domain is open, and the output has room.
-        check(unsafe { sys::uct_md_query(raw, attributes.as_mut_ptr()) })?;
+        check(unsafe { ucx().uct_md_query(raw, attributes.as_mut_ptr()) })?;
         domain.attributes = attributes.value;
         Ok(Arc::new(domain))
     }
@@ -77,7 +77,7 @@ impl Domain {
         let (mut list, mut count) = (ptr::null_mut(), 0);
         // SAFETY: the domain is open, and UCT returns `count` entries that are ours to release.
         unsafe {
-            explained(|| sys::uct_md_query_tl_resources(self.raw, &mut list, &mut count))?;
+            explained(|| ucx().uct_md_query_tl_resources(self.raw, &mut list, &mut count))?;
             let found = (0..count as usize).map(|index| &*list.add(index)).map(|entry| Resource {
                 transport: text(&entry.tl_name),
                 device: text(&entry.dev_name),
@@ -87,7 +87,7 @@ impl Domain {
                 ),
             });
             let found = found.collect();
-            sys::uct_release_tl_resource_list(list);
+            ucx().uct_release_tl_resource_list(list);
             Ok(found)
         }
     }
@@ -96,7 +96,7 @@ impl Domain {
 impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: everything made from the domain holds an `Arc` of it, so all that is gone.
-        unsafe { sys::uct_md_close(self.raw) }
+        unsafe { ucx().uct_md_close(self.raw) }
     }
 }
 
@@ -104,9 +104,9 @@ fn listed() -> Result<Vec<(sys::uct_component_h, DomainName)>, Error> {
     let (mut list, mut count) = (ptr::null_mut(), 0);
     // SAFETY: UCT returns `count` handles, which outlive the list.
     let components: Vec<_> = unsafe {
-        explained(|| sys::uct_query_components(&mut list, &mut count))?;
+        explained(|| ucx().uct_query_components(&mut list, &mut count))?;
         let components = (0..count as usize).map(|index| *list.add(index)).collect();
-        sys::uct_release_component_list(list);
+        ucx().uct_release_component_list(list);
         components
     };
     let mut found = Vec::new();
@@ -116,7 +116,7 @@ fn listed() -> Result<Vec<(sys::uct_component_h, DomainName)>, Error> {
             | sys::UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT)
             .into();
         // SAFETY: the mask names only fields that are there.
-        explained(|| unsafe { sys::uct_component_query(component, query.as_mut_ptr()) })?;
+        explained(|| unsafe { ucx().uct_component_query(component, query.as_mut_ptr()) })?;
         // UCT lists the domains again without being told our length, so leave room for new ones.
         let count = query.value.md_resource_count as usize;
         let mut domains = vec![sys::uct_md_resource_desc::default(); count + 16];
@@ -124,7 +124,7 @@ fn listed() -> Result<Vec<(sys::uct_component_h, DomainName)>, Error> {
         query.value.md_resources = domains.as_mut_ptr();
         if count > 0 {
             // SAFETY: the array has room for the count just returned.
-            explained(|| unsafe { sys::uct_component_query(component, query.as_mut_ptr()) })?;
+            explained(|| unsafe { ucx().uct_component_query(component, query.as_mut_ptr()) })?;
         }
         for domain in &domains[..count] {
             found.push((

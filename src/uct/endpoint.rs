@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::rc::Rc;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 /// The longest message that is put together on the stack and sent as a short one.
 const STAGED: usize = 256;
@@ -64,7 +64,7 @@ impl Endpoint {
         }
         let mut raw = ptr::null_mut();
         // SAFETY: the mask names the fields that are set, and they outlive the call.
-        explained(|| unsafe { sys::uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
+        explained(|| unsafe { ucx().uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
         let staged_limit = iface.caps.am_short.min(STAGED).checked_sub(8).map(|limit| limit as u16);
         Ok(Self {
             raw,
@@ -76,14 +76,18 @@ impl Endpoint {
     }
 
     /// A ring that could carry this endpoint's frames, with its address and packed key.
-    pub fn allocate_ring(&self, next: ReplyLine) -> Result<(RingWriter, (u64, Vec<u8>)), Error> {
+    pub fn allocate_ring(
+        &self,
+        next: Option<ReplyLine>,
+    ) -> Result<(RingWriter, (u64, Vec<u8>)), Error> {
         if self.iface.caps.am_bcopy > RingWriter::LONGEST {
             return Err(Error("the lane's frames are too long for a ring".into()));
         }
         RingWriter::allocate(&self.iface, next)
     }
 
-    pub fn switch_to(&self, ring: Box<RingWriter>) {
+    pub fn switch_to(&self, mut ring: Box<RingWriter>) {
+        ring.stop_sharing();
         assert!(self.ring.set(ring).is_ok(), "an endpoint switches once");
     }
 
@@ -104,7 +108,7 @@ impl Endpoint {
     pub fn address(&self) -> Result<Vec<u8>, Error> {
         let mut address = vec![0; self.iface.attributes.ep_addr_len];
         // SAFETY: the buffer has the length that the interface asked for.
-        check(unsafe { sys::uct_ep_get_address(self.raw, address.as_mut_ptr().cast()) })?;
+        check(unsafe { ucx().uct_ep_get_address(self.raw, address.as_mut_ptr().cast()) })?;
         Ok(address)
     }
 
@@ -113,7 +117,7 @@ impl Endpoint {
         let (device, endpoint) = (padded(device), padded(endpoint));
         // SAFETY: the buffers are longer than any address.
         explained(|| unsafe {
-            sys::uct_ep_connect_to_ep(self.raw, device.as_ptr().cast(), endpoint.as_ptr().cast())
+            ucx().uct_ep_connect_to_ep(self.raw, device.as_ptr().cast(), endpoint.as_ptr().cast())
         })
     }
 
@@ -398,7 +402,7 @@ impl Drop for Endpoint {
             unsafe { backlog.forget(&self.iface.ops, self.raw) }
         }
         // SAFETY: the interface is still open, and no request of ours is pending.
-        unsafe { sys::uct_ep_destroy(self.raw) }
+        unsafe { ucx().uct_ep_destroy(self.raw) }
     }
 }
 

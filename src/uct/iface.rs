@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 /// A value for one of a transport's `UCX_*` variables. It applies unless the user set that variable.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub struct Iface {
     /// Whether a read may pass a write, as under mlx5's adaptive routing. Others are not fenced:
     /// Soft-RoCE never finishes a fenced read that it has to send again.
     pub(super) reorders: bool,
+    /// Whether its memory is in `/dev/shm`.
+    pub(super) is_posix: bool,
     /// The entries in a shared-memory queue; 0 for other transports.
     pub queue_len: u32,
 }
@@ -61,7 +63,7 @@ impl Iface {
         // room, and the configuration is released after its last use.
         let ops = unsafe {
             explained(|| {
-                sys::uct_md_iface_config_read(
+                ucx().uct_md_iface_config_read(
                     domain.raw,
                     transport.as_ptr(),
                     ptr::null(),
@@ -75,7 +77,7 @@ impl Iface {
                 if names.iter().all(|name| std::env::var_os(format!("UCX_{name}")).is_none()) {
                     let value = c_string(value);
                     names.iter().any(|name| {
-                        sys::uct_config_modify(
+                        ucx().uct_config_modify(
                             config.cast(),
                             c_string(name).as_ptr(),
                             value.as_ptr(),
@@ -84,7 +86,7 @@ impl Iface {
                 }
             }
             for name in spellings(&resource.transport, "FIFO_SIZE") {
-                sys::uct_config_get(
+                ucx().uct_config_get(
                     config.cast(),
                     c_string(&name).as_ptr(),
                     queue_len.as_mut_ptr(),
@@ -92,12 +94,12 @@ impl Iface {
                 );
             }
             let opened = explained(|| {
-                sys::uct_iface_open(domain.raw, worker.raw, params.as_mut_ptr(), config, &mut raw)
+                ucx().uct_iface_open(domain.raw, worker.raw, params.as_mut_ptr(), config, &mut raw)
             });
-            sys::uct_config_release(config.cast());
+            ucx().uct_config_release(config.cast());
             opened?;
-            check(sys::uct_iface_query(raw, attributes.as_mut_ptr()))
-                .inspect_err(|_| sys::uct_iface_close(raw))?;
+            check(ucx().uct_iface_query(raw, attributes.as_mut_ptr()))
+                .inspect_err(|_| ucx().uct_iface_close(raw))?;
             (*raw).ops
         };
         Ok(Rc::new(Self {
@@ -110,6 +112,7 @@ impl Iface {
             caps: Caps::new(&attributes.value, &domain.attributes),
             gathers: resource.transport == "tcp",
             reorders: resource.transport.ends_with("mlx5"),
+            is_posix: resource.transport == "posix",
             queue_len: text(&queue_len).parse().unwrap_or_default(),
         }))
     }
@@ -131,7 +134,7 @@ impl Iface {
             // SAFETY: the caller vouches for the receiver. Without the ASYNC flag UCT calls the
             // handler only from progress.
             check(unsafe {
-                sys::uct_iface_set_am_handler(
+                ucx().uct_iface_set_am_handler(
                     self.raw,
                     id,
                     Some(handler),
@@ -159,9 +162,9 @@ impl Iface {
             (vec![0; self.attributes.device_addr_len], vec![0; self.attributes.iface_addr_len]);
         // SAFETY: each buffer has the length that the interface asked for.
         unsafe {
-            check(sys::uct_iface_get_device_address(self.raw, device.as_mut_ptr().cast()))?;
+            check(ucx().uct_iface_get_device_address(self.raw, device.as_mut_ptr().cast()))?;
             if !iface.is_empty() {
-                check(sys::uct_iface_get_address(self.raw, iface.as_mut_ptr().cast()))?;
+                check(ucx().uct_iface_get_address(self.raw, iface.as_mut_ptr().cast()))?;
             }
         }
         Ok((device, iface))
@@ -171,7 +174,7 @@ impl Iface {
         let (device, iface) = (padded(device), padded(iface));
         // SAFETY: the interface is open, and the buffers are longer than any address.
         unsafe {
-            sys::uct_iface_is_reachable(self.raw, device.as_ptr().cast(), iface.as_ptr().cast())
+            ucx().uct_iface_is_reachable(self.raw, device.as_ptr().cast(), iface.as_ptr().cast())
                 != 0
         }
     }
@@ -182,7 +185,7 @@ impl Iface {
         let has_one =
             self.attributes.cap.event_flags & u64::from(sys::UCT_IFACE_FLAG_EVENT_FD) != 0;
         // SAFETY: the interface is open and has the operation.
-        (has_one && unsafe { sys::uct_iface_event_fd_get(self.raw, &mut fd) } == sys::UCS_OK)
+        (has_one && unsafe { ucx().uct_iface_event_fd_get(self.raw, &mut fd) } == sys::UCS_OK)
             .then_some(fd)
     }
 
@@ -190,14 +193,14 @@ impl Iface {
     pub fn arm(&self) -> bool {
         // SAFETY: the interface is open, and has the operation if it has a descriptor.
         self.event_fd().is_some()
-            && unsafe { sys::uct_iface_event_arm(self.raw, sys::UCT_EVENT_RECV) } == sys::UCS_OK
+            && unsafe { ucx().uct_iface_event_arm(self.raw, sys::UCT_EVENT_RECV) } == sys::UCS_OK
     }
 }
 
 impl Drop for Iface {
     fn drop(&mut self) {
         // SAFETY: every endpoint holds an `Rc` of its interface, so all of them are destroyed.
-        unsafe { sys::uct_iface_close(self.raw) }
+        unsafe { ucx().uct_iface_close(self.raw) }
     }
 }
 

@@ -7,15 +7,13 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 /// A range that is registered with a device.
 pub struct Pinned {
     domain: Arc<Domain>,
     raw: sys::uct_mem_h,
     pub range: Range<u64>,
-    /// Whether the device may store into it.
-    pub writable: bool,
     pub packed_key: Vec<u8>,
 }
 
@@ -25,26 +23,20 @@ unsafe impl Send for Pinned {}
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
-    pub fn new(domain: &Arc<Domain>, range: Range<u64>, writable: bool) -> Result<Self, Error> {
-        let access = if writable {
-            sys::UCT_MD_MEM_ACCESS_ALL
-        } else {
-            sys::UCT_MD_MEM_ACCESS_LOCAL_READ | sys::UCT_MD_MEM_ACCESS_REMOTE_GET
-        };
+    pub fn new(domain: &Arc<Domain>, range: Range<u64>) -> Result<Self, Error> {
         let (start, mut raw) =
             (ptr::with_exposed_provenance_mut(range.start as usize), ptr::null_mut());
         // SAFETY: the kernel checks the range, and nothing here touches it.
         explained(|| unsafe {
-            sys::uct_md_mem_reg(
+            ucx().uct_md_mem_reg(
                 domain.raw,
                 start,
                 (range.end - range.start) as usize,
-                access,
+                sys::UCT_MD_MEM_ACCESS_ALL,
                 &mut raw,
             )
         })?;
-        let mut pinned =
-            Self { domain: domain.clone(), raw, range, writable, packed_key: Vec::new() };
+        let mut pinned = Self { domain: domain.clone(), raw, range, packed_key: Vec::new() };
         pinned.packed_key = pack_key(domain, raw)?;
         Ok(pinned)
     }
@@ -61,14 +53,14 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: the handle is this domain's, and is used no more.
-        unsafe { sys::uct_md_mem_dereg(self.domain.raw, self.raw) };
+        unsafe { ucx().uct_md_mem_dereg(self.domain.raw, self.raw) };
     }
 }
 
 pub(super) fn pack_key(domain: &Domain, memory: sys::uct_mem_h) -> Result<Vec<u8>, Error> {
     let mut key = vec![0; domain.attributes.rkey_packed_size];
     // SAFETY: the handle is this domain's, and the buffer has the length that it asked for.
-    explained(|| unsafe { sys::uct_md_mkey_pack(domain.raw, memory, key.as_mut_ptr().cast()) })?;
+    explained(|| unsafe { ucx().uct_md_mkey_pack(domain.raw, memory, key.as_mut_ptr().cast()) })?;
     Ok(key)
 }
 
@@ -83,7 +75,7 @@ impl RemoteKey {
         let (packed, mut bundle) = (padded(packed), Roomy::<sys::uct_rkey_bundle>::default());
         // SAFETY: the buffer is longer than any key, and the output has room.
         explained(|| unsafe {
-            sys::uct_rkey_unpack(domain.component, packed.as_ptr().cast(), bundle.as_mut_ptr())
+            ucx().uct_rkey_unpack(domain.component, packed.as_ptr().cast(), bundle.as_mut_ptr())
         })?;
         Ok(Self { domain: domain.clone(), bundle: bundle.value })
     }
@@ -96,7 +88,7 @@ impl RemoteKey {
 impl Drop for RemoteKey {
     fn drop(&mut self) {
         // SAFETY: the bundle came from this component, and is used no more.
-        unsafe { sys::uct_rkey_release(self.domain.component, &self.bundle) };
+        unsafe { ucx().uct_rkey_release(self.domain.component, &self.bundle) };
     }
 }
 
@@ -107,9 +99,9 @@ pub fn take_over_unmap_events(on: bool) {
     // SAFETY: both only change a set of flags.
     unsafe {
         if on {
-            sys::ucm_set_external_event(UNMAPPED)
+            ucx().ucm_set_external_event(UNMAPPED)
         } else {
-            sys::ucm_unset_external_event(UNMAPPED)
+            ucx().ucm_unset_external_event(UNMAPPED)
         }
     }
 }
@@ -117,7 +109,7 @@ pub fn take_over_unmap_events(on: bool) {
 pub fn forward_unmap(range: Range<u64>) {
     let (start, len) = (ptr::without_provenance_mut(range.start as usize), range.end - range.start);
     // SAFETY: UCX only passes the range on to its handlers.
-    unsafe { sys::ucm_vm_munmap(start, len as usize) }
+    unsafe { ucx().ucm_vm_munmap(start, len as usize) }
 }
 
 /// Has UCX's own hooks call `unmapped`, for good. False if they cannot be installed.
@@ -136,7 +128,7 @@ pub fn watch_unmaps(unmapped: fn(Range<u64>)) -> bool {
     }
     // SAFETY: the library is never unloaded, so the handler and its argument stay valid.
     explained(|| unsafe {
-        sys::ucm_set_event_handler(UNMAPPED, 0, Some(handle), unmapped as *mut c_void)
+        ucx().ucm_set_event_handler(UNMAPPED, 0, Some(handle), unmapped as *mut c_void)
     })
     .is_ok()
 }

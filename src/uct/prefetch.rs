@@ -2,6 +2,21 @@
 
 use std::sync::LazyLock;
 
+/// How the writer of a ring takes the lines of its next frame out of the reader's cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    /// By [`prefetch_for_writing`].
+    Hint,
+    /// By storing a zero in each.
+    Store,
+}
+
+impl Prefetch {
+    pub fn for_this_processor() -> Self {
+        if is_amd() { Self::Store } else { Self::Hint }
+    }
+}
+
 /// On Zen, [`prefetch_for_writing`] leaves a line that another core has read as it is, and only a store
 /// takes it. And `rep movsb`, which glibc uses for long copies, is slow there unless both ends are aligned.
 #[inline]

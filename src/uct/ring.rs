@@ -5,7 +5,7 @@
 //! frame costs the reader one cache line.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 
 const HEADER: usize = 8;
 const UNIT: usize = 32;
@@ -21,10 +21,15 @@ pub trait Words {
     const SIZE: usize;
     /// The longest frame. Two of them fit beside the quarter that the reader has not yet given back.
     const LONGEST: usize = Self::SIZE / 4 - HEADER;
+    /// The offset of a word past the reader's position. A reader sets it before it sleeps, and
+    /// whichever end wakes the reader clears it.
+    const ASLEEP: usize;
 
-    /// `offset` is a multiple of 8, and at most [`Self::SIZE`].
+    /// `offset` is a multiple of 8, and at most [`Self::SIZE`]; or it is [`Self::ASLEEP`].
     fn load(&self, offset: usize, order: Ordering) -> u64;
     fn store(&self, offset: usize, value: u64, order: Ordering);
+    fn swap(&self, offset: usize, value: u64, order: Ordering) -> u64;
+    fn fence(order: Ordering);
 }
 
 #[inline(always)]
@@ -84,6 +89,14 @@ impl Writer {
         (offset + room(len), self.clear.get() - self.position.get())
     }
 
+    /// After a frame: whether the reader went to sleep without it, and it is for us to wake it.
+    #[inline]
+    pub fn rouse<W: Words>(&self, words: &W) -> bool {
+        // With the fence in `doze`: the reader sees the frame, or we see that it sleeps.
+        W::fence(SeqCst);
+        words.load(W::ASLEEP, Relaxed) != 0 && words.swap(W::ASLEEP, 0, Relaxed) != 0
+    }
+
     /// Between frames: takes the free lines of the next `len` bytes out of the reader's cache, by storing
     /// to them. The line that the reader polls stays with it.
     #[inline(always)]
@@ -125,6 +138,15 @@ impl Reader {
     #[inline(always)]
     pub fn offset<W: Words>(&self) -> usize {
         self.position.get() % W::SIZE
+    }
+
+    /// Says whether the writer has to wake us for its next frame. False if one is waiting already.
+    pub fn doze<W: Words>(&self, words: &W, asleep: bool) -> bool {
+        if words.load(W::ASLEEP, Relaxed) != u64::from(asleep) {
+            words.store(W::ASLEEP, asleep.into(), Relaxed);
+        }
+        W::fence(SeqCst);
+        self.peek(words) == Next::Nothing
     }
 
     /// A frame's bytes stay as they are until [`Self::release`].

@@ -1,12 +1,32 @@
-//! Memory from a shared-memory domain, which peers on the node can map.
+//! Words that the peers of a shared-memory lane can map.
+//!
+//! `/dev/shm` is small in a container, and the program's own windows need it. So wherever the lane's
+//! peers can open our descriptors, the words are in an anonymous file and not in the domain's memory.
 
 use super::memory::pack_key;
 use super::status::{check, explained};
-use super::{Domain, Error, Iface, RemoteKey, Roomy};
+use super::{Domain, Error, Iface, Mapping, RemoteKey, Roomy};
+use crate::wire::Share;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Stands for the address of words whose key is a [`Share`].
+const IN_A_FILE: u64 = 0;
+
+/// The bytes of `/dev/shm` that are free, and its size.
+pub fn free_shared_memory() -> Option<(u64, u64)> {
+    // SAFETY: the struct is plain data, and the path is a C string.
+    let found = unsafe {
+        let mut found: libc::statvfs = std::mem::zeroed();
+        (libc::statvfs(c"/dev/shm".as_ptr(), &mut found) == 0).then_some(found)?
+    };
+    // A tmpfs without a limit has no blocks.
+    (found.f_blocks > 0)
+        .then_some((found.f_bavail * found.f_frsize, found.f_blocks * found.f_frsize))
+}
 
 /// Words in memory that the processes of a node share. They start as zeros.
 pub struct SharedWords<const N: usize> {
@@ -17,6 +37,7 @@ pub struct SharedWords<const N: usize> {
 enum Backing {
     Ours { memory: Box<Roomy<sys::uct_allocated_memory>>, _domain: Arc<Domain> },
     Theirs { _mapping: RemoteKey },
+    File(Mapping),
 }
 
 // SAFETY: the words are atomics, and the backing is touched only on drop.
@@ -27,10 +48,32 @@ unsafe impl<const N: usize> Sync for SharedWords<N> {}
 impl<const N: usize> SharedWords<N> {
     /// Also returns the address and packed key that peers give to [`Self::attach`].
     pub fn allocate(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
+        if !iface.is_posix {
+            return Self::allocate_in_domain(iface);
+        }
+        // UCX's posix reaches its own queues through /proc as well, unless this variable says otherwise.
+        let file =
+            std::env::var_os("UCX_POSIX_USE_PROC_LINK").is_none().then(|| Mapping::new(N * 8));
+        if let Some((share, mapping)) =
+            file.and_then(Result::ok).and_then(|m| Some((m.share()?, m)))
+        {
+            return Ok((Self::in_file(mapping), (IN_A_FILE, share.as_bytes().to_vec())));
+        }
+        if free_shared_memory().is_some_and(|(free, size)| free < size / 8 * 7) {
+            return Err(Error("the rest of /dev/shm is left to the program".into()));
+        }
+        Self::allocate_in_domain(iface)
+    }
+
+    fn in_file(mapping: Mapping) -> Self {
+        Self { words: mapping.span().as_ptr().cast(), backing: Backing::File(mapping) }
+    }
+
+    fn allocate_in_domain(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
         let mut memory = Box::<Roomy<sys::uct_allocated_memory>>::default();
         // SAFETY: the interface is open, and the output has room.
         explained(|| unsafe {
-            sys::uct_iface_mem_alloc(
+            ucx().uct_iface_mem_alloc(
                 iface.raw,
                 N * 8,
                 sys::UCT_MD_MEM_ACCESS_ALL,
@@ -52,12 +95,27 @@ impl<const N: usize> SharedWords<N> {
     }
 
     pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
+        if address == IN_A_FILE {
+            let share =
+                Share::read_from_bytes(packed_key).ok().filter(|share| share.len == N as u64 * 8);
+            let share = share.ok_or_else(|| Error("the key is not that of such words".into()))?;
+            return Mapping::attach(&share)
+                .map(Self::in_file)
+                .map_err(|why| Error(why.to_string()));
+        }
         let (mut mapping, mut local) = (RemoteKey::unpack(domain, packed_key)?, ptr::null_mut());
         // SAFETY: the key was just unpacked, which maps the peer's allocation.
         check(unsafe {
-            sys::uct_rkey_ptr(domain.component, &mut mapping.bundle, address, &mut local)
+            ucx().uct_rkey_ptr(domain.component, &mut mapping.bundle, address, &mut local)
         })?;
         Ok(Self { words: local.cast(), backing: Backing::Theirs { _mapping: mapping } })
+    }
+
+    /// No further peer will attach.
+    pub fn stop_sharing(&mut self) {
+        if let Backing::File(mapping) = &mut self.backing {
+            mapping.stop_sharing();
+        }
     }
 
     #[inline(always)]
@@ -71,7 +129,7 @@ impl<const N: usize> Drop for SharedWords<N> {
     fn drop(&mut self) {
         if let Backing::Ours { memory, .. } = &mut self.backing {
             // SAFETY: this is what the allocation returned, and its domain is still open.
-            unsafe { sys::uct_mem_free(memory.as_mut_ptr()) };
+            unsafe { ucx().uct_mem_free(memory.as_mut_ptr()) };
         }
     }
 }

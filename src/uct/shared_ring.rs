@@ -3,21 +3,19 @@
 //! UCT's own queue has many writers, so each send takes a locked instruction and, beyond 100 bytes, a
 //! second buffer. A pair of processes that talk often does better with a ring of its own.
 
-use super::prefetch::{is_amd, prefetch, prefetch_for_writing};
+use super::prefetch::{prefetch, prefetch_for_writing};
 use super::ring::{LINE, Next, Reader, Words, Writer};
 use super::{Domain, Error, Iface, Receiver, SharedWords, Span};
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::fence;
 
 const SIZE: usize = 128 << 10;
 /// After the reader's position, and on lines of their own: its answer, and the writer's farewell.
 const ANSWER: usize = SIZE + 2 * LINE;
 const CLOSED: usize = ANSWER + 8;
-/// Set by a reader that is about to sleep, and cleared by whichever end wakes it.
-const ASLEEP: usize = CLOSED + 8;
 const ACCEPTED: u64 = 1;
 const DECLINED: u64 = 2;
 /// The most frames that one poll delivers.
@@ -31,6 +29,7 @@ type Memory = SharedWords<{ (SIZE + 4 * LINE) / 8 }>;
 
 impl Words for Memory {
     const SIZE: usize = SIZE;
+    const ASLEEP: usize = CLOSED + 8;
 
     #[inline(always)]
     fn load(&self, offset: usize, order: Ordering) -> u64 {
@@ -40,6 +39,16 @@ impl Words for Memory {
     #[inline(always)]
     fn store(&self, offset: usize, value: u64, order: Ordering) {
         self.words()[offset / 8].store(value, order);
+    }
+
+    #[inline(always)]
+    fn swap(&self, offset: usize, value: u64, order: Ordering) -> u64 {
+        self.words()[offset / 8].swap(value, order)
+    }
+
+    #[inline(always)]
+    fn fence(order: Ordering) {
+        fence(order);
     }
 }
 
@@ -59,7 +68,7 @@ pub struct ReplyLine(Rc<Cell<*const u8>>);
 
 pub struct RingWriter {
     writer: Writer,
-    /// `None` on a processor that takes no hint to write.
+    /// `None` for a writer that takes its lines by storing to them.
     next: Option<ReplyLine>,
     memory: Memory,
 }
@@ -68,10 +77,17 @@ impl RingWriter {
     pub const LONGEST: usize = Memory::LONGEST;
 
     /// Also returns the address and packed key that the peer gives to [`RingReader::attach`].
-    pub fn allocate(iface: &Iface, next: ReplyLine) -> Result<(Self, (u64, Vec<u8>)), Error> {
-        let next = (!is_amd()).then_some(next);
+    pub fn allocate(
+        iface: &Iface,
+        next: Option<ReplyLine>,
+    ) -> Result<(Self, (u64, Vec<u8>)), Error> {
         Memory::allocate(iface)
             .map(|(memory, key)| (Self { writer: Writer::default(), next, memory }, key))
+    }
+
+    /// The peer has attached.
+    pub(super) fn stop_sharing(&mut self) {
+        self.memory.stop_sharing();
     }
 
     /// Whether the peer will read the ring, once it has said.
@@ -119,10 +135,7 @@ impl RingWriter {
     /// After a frame: whether the reader went to sleep without it, and it is for us to wake it.
     #[inline]
     pub fn rouse(&self) -> bool {
-        // With the fence in `doze`: the reader sees the frame, or we see that it sleeps.
-        fence(SeqCst);
-        let asleep = &self.memory.words()[ASLEEP / 8];
-        asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0
+        self.writer.rouse(&self.memory)
     }
 }
 
@@ -162,11 +175,7 @@ impl RingReader {
 
     /// Says whether the writer has to wake us for its next frame. False if one is waiting already.
     pub fn doze(&self, asleep: bool) -> bool {
-        if self.memory.load(ASLEEP, Relaxed) != u64::from(asleep) {
-            self.memory.store(ASLEEP, asleep.into(), Relaxed);
-        }
-        fence(SeqCst);
-        self.reader.peek(&self.memory) == Next::Nothing
+        self.reader.doze(&self.memory, asleep)
     }
 
     /// Returns how many frames it delivered. `receiver` must not poll.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_uint};
 use std::sync::Once;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 /// The cause of a failed UCT call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,7 +14,7 @@ impl Error {
     #[cold]
     pub(super) fn from_status(status: sys::ucs_status_t) -> Self {
         // SAFETY: UCX returns a static string for every status.
-        Self(unsafe { CStr::from_ptr(sys::ucs_status_string(status)) }.to_string_lossy().into())
+        Self(unsafe { CStr::from_ptr(ucx().ucs_status_string(status)) }.to_string_lossy().into())
     }
 }
 
@@ -31,7 +31,7 @@ thread_local! {
 pub fn quietly<T>(work: impl FnOnce() -> T) -> (T, String) {
     static HANDLER: Once = Once::new();
     // SAFETY: the library is never unloaded, so the handler stays valid.
-    HANDLER.call_once(|| unsafe { sys::ucs_log_push_handler(Some(capture)) });
+    HANDLER.call_once(|| unsafe { ucx().ucs_log_push_handler(Some(capture)) });
     let outer = CAPTURED.replace(Some(String::new()));
     (work(), CAPTURED.replace(outer).unwrap_or_default())
 }
@@ -60,7 +60,7 @@ unsafe extern "C" fn capture(
         if first.is_empty() {
             let mut line = [0; 512];
             // SAFETY: UCX passes a format with its arguments, and the length is the buffer's.
-            unsafe { sys::vsnprintf(line.as_mut_ptr(), line.len() as _, format, arguments) };
+            unsafe { ucx().vsnprintf(line.as_mut_ptr(), line.len() as _, format, arguments) };
             *first = super::text(&line).replace('\n', " ").trim_end_matches(['.', ' ']).into();
         }
         Some(())

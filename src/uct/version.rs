@@ -40,7 +40,7 @@ fn open_ucp() -> Option<*mut c_void> {
     // SAFETY: dladdr fills the struct, which may start as zeros, and its file name is then a C string.
     let uct = unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(ucx_sys::uct_query_components as *const c_void, &mut found) != 0)
+        (libc::dladdr(ucx_sys::ucx().uct_query_components as *const c_void, &mut found) != 0)
             .then(|| CStr::from_ptr(found.dli_fname))?
     };
     let path = Path::new(OsStr::from_bytes(uct.to_bytes())).with_file_name("libucp.so.0");

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr;
 use std::rc::Rc;
-use ucx_sys as sys;
+use ucx_sys::{self as sys, ucx};
 
 #[derive(Debug)]
 pub enum Event {
@@ -50,12 +50,12 @@ impl Worker {
         // null callback in the short layout, and the first entry's id of -1 in the long one.
         let queue_stride = unsafe {
             explained(|| {
-                sys::ucs_async_context_create(sys::UCS_ASYNC_MODE_THREAD_MUTEX, &mut background)
+                ucx().ucs_async_context_create(sys::UCS_ASYNC_MODE_THREAD_MUTEX, &mut background)
             })?;
             explained(|| {
-                sys::uct_worker_create(background, sys::UCS_THREAD_MODE_SERIALIZED, &mut raw)
+                ucx().uct_worker_create(background, sys::UCS_THREAD_MODE_SERIALIZED, &mut raw)
             })
-            .inspect_err(|_| sys::ucs_async_context_destroy(background))?;
+            .inspect_err(|_| ucx().ucs_async_context_destroy(background))?;
             if *raw.cast::<usize>().add(2) == 0 { 2 } else { 3 }
         };
         Ok(Rc::new(Self {
@@ -158,8 +158,8 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // SAFETY: every interface holds an `Rc` of its worker, so all of them are closed.
         unsafe {
-            sys::uct_worker_destroy(self.raw);
-            sys::ucs_async_context_destroy(self.background);
+            ucx().uct_worker_destroy(self.raw);
+            ucx().ucs_async_context_destroy(self.background);
         }
     }
 }

@@ -99,8 +99,9 @@ pub struct LaneCard {
     pub transport: String,
     pub device: String,
     pub roles: Roles,
-    /// Shared-memory senders assume their own queue layout, so two lanes must agree on this.
-    pub geometry: [u32; 3],
+    /// Shared-memory senders assume their own queue layout, so two lanes must agree on this: the number of
+    /// entries, and the bytes in each. Their segments may differ, because a frame fits both.
+    pub geometry: [u32; 2],
     pub subnet: Option<Subnet>,
     /// Which of a [`Handle`](super::Handle)'s keys belongs to this lane.
     pub key_slot: Option<u8>,

@@ -12,17 +12,39 @@ pub const KEY_BYTES: usize = 8;
 pub struct Handle {
     pub base: u64,
     pub len: u64,
-    /// Names the registration to its owner.
+    /// Names the registration to its owner. It has [`Self::ATTACHED`] if that applies.
     pub region: u32,
     /// Bit `i` says that `keys[i]` is filled in.
-    pub key_mask: u32,
+    pub key_mask: u16,
+    /// 1 for the buffer of a message, and 0 for a window.
+    pub is_message: u16,
     pub keys: [[u8; KEY_BYTES]; MAX_RAILS],
 }
 
 impl Handle {
-    /// Leaves it to the owner to find the registration by its address.
-    pub const UNKNOWN: Self =
-        Self { base: 0, len: 0, region: 0, key_mask: 0, keys: [[0; KEY_BYTES]; MAX_RAILS] };
+    /// Reaches nothing.
+    pub const NONE: Self = Self {
+        base: 0,
+        len: 0,
+        region: 0,
+        key_mask: 0,
+        is_message: 0,
+        keys: [[0; KEY_BYTES]; MAX_RAILS],
+    };
+
+    /// Marks the number of a region that osc/rdma has attached to a dynamic window. Such a number
+    /// reaches any attached region, by address, because osc/rdma may pass the wrong one: that of a buffer
+    /// which shares a page and is then detached, or, within a node, one that it read while the owner was
+    /// moving its list.
+    pub const ATTACHED: u32 = 1 << 31;
+
+    /// Leaves it to the owner to find an attached region by its address.
+    pub const ANY_ATTACHED: Self = Self { region: Self::ATTACHED, ..Self::NONE };
+
+    #[inline]
+    pub fn is_attached(&self) -> bool {
+        self.region & Self::ATTACHED != 0
+    }
 
     /// Whether `len` bytes at `address` lie in the registration, rounded outward to 8 bytes as
     /// osc/rdma rounds its accesses.

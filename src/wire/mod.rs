@@ -27,7 +27,7 @@ pub use onesided::{
 };
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -50,7 +50,7 @@ impl<'a> Stranger<'a> {
         let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
         let (worker, lane) = (Worker::new().unwrap(), &card.lanes[0]);
         // A shared-memory sender assumes that the receiver's queue is laid out like its own.
-        let [entries, _, segment] = lane.geometry;
+        let ([entries, _], segment) = (lane.geometry, lane.inbox.frame_limit);
         let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
             .map(|(name, value)| Setting(name, value.to_string()));
         let layout = if offer.resource.on_node { &layout[..] } else { &[] };

@@ -12,8 +12,13 @@ on_every_lane!(
     a_flood_of_puts_and_gets_all_complete,
     atomics_of_every_kind_width_and_alignment_match_the_model,
     increments_by_peers_and_by_the_owner_each_fetch_another_value,
+    an_access_past_its_handle_is_refused_at_the_origin,
     an_access_past_its_registration_is_refused,
-    the_handle_of_another_window_still_reaches_a_live_one,
+    the_handle_of_another_window_is_refused,
+    the_number_of_another_window_is_refused_by_the_target,
+    the_handle_of_an_attached_region_reaches_no_other_kind_of_window,
+    the_handle_of_an_attached_region_reaches_another_attached_one,
+    the_handle_of_a_detached_region_reaches_only_what_is_still_attached,
     an_access_with_a_widened_handle_is_refused_by_the_target,
     an_access_to_a_withdrawn_registration_misses_its_successor,
     a_large_put_into_a_withdrawn_registration_writes_nothing,
@@ -140,19 +145,63 @@ fn assert_refused(domains: &str, offset: usize, prepare: impl Fn(&Job, usize, &M
     }
 }
 
+fn an_access_past_its_handle_is_refused_at_the_origin(domains: &str) {
+    assert_refused(domains, 121, |job, target, memory| Handle {
+        len: 128,
+        ..job.ranks[target].window(memory.all()).handle
+    });
+}
+
 fn an_access_past_its_registration_is_refused(domains: &str) {
     assert_refused(domains, 121, |job, target, memory| {
         job.ranks[target].window(memory.span(0, 128)).handle
     });
 }
 
-fn the_handle_of_another_window_still_reaches_a_live_one(domains: &str) {
+fn the_handle_of_another_window_is_refused(domains: &str) {
+    assert_refused(domains, 0, |job, target, memory| {
+        job.ranks[target].window(memory.span(0, 128));
+        job.ranks[target].window(memory.span(128, 128)).handle
+    });
+}
+
+fn the_number_of_another_window_is_refused_by_the_target(domains: &str) {
+    assert_refused(domains, 0, |job, target, memory| Handle {
+        region: job.ranks[target].window(memory.span(128, 128)).handle.region,
+        ..job.ranks[target].window(memory.span(0, 128)).handle
+    });
+}
+
+fn the_handle_of_an_attached_region_reaches_no_other_kind_of_window(domains: &str) {
+    assert_refused(domains, 0, |job, target, memory| {
+        job.ranks[target].window(memory.span(0, 128));
+        job.ranks[target].attach(memory.span(128, 128)).handle
+    });
+}
+
+fn the_handle_of_an_attached_region_reaches_another_attached_one(domains: &str) {
     let (source, job) = (Memory::random(1 << 16, 8), Job::new(domains, 2));
     let (memory, other) = (Memory::zeroed(1 << 16), Memory::zeroed(64));
-    job.ranks[1].window(memory.all());
-    let wrong = job.ranks[1].window(other.all()).handle;
+    job.ranks[1].attach(memory.all());
+    let wrong = job.ranks[1].attach(other.all()).handle;
     job.operate(1, Operation::Put(source.all()), &wrong, memory.address(0)).unwrap();
     assert!(memory.all().bytes() == source.all().bytes());
+}
+
+fn the_handle_of_a_detached_region_reaches_only_what_is_still_attached(domains: &str) {
+    let detach_one_of_two = |job: &Job, target: usize, memory: &Memory| {
+        let (owner, first) = (&job.ranks[target], job.ranks[target].attach(memory.span(0, 192)));
+        let stale = first.handle;
+        owner.attach(memory.span(128, 128));
+        owner.engine.deregister(first);
+        stale
+    };
+    assert_refused(domains, 120, detach_one_of_two);
+
+    let (memory, local, job) = (Memory::random(256, 9), Memory::zeroed(64), Job::new(domains, 2));
+    let stale = detach_one_of_two(&job, 1, &memory);
+    job.operate(1, Operation::Get(local.all()), &stale, memory.address(128)).unwrap();
+    assert_eq!(local.all().bytes(), memory.span(128, 64).bytes());
 }
 
 fn an_access_with_a_widened_handle_is_refused_by_the_target(domains: &str) {

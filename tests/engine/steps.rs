@@ -22,6 +22,10 @@ impl Rank {
         self.engine.register(span, Purpose::Window).unwrap()
     }
 
+    pub fn attach(&self, span: Span) -> Box<Registration> {
+        self.engine.register(span, Purpose::Attached).unwrap()
+    }
+
     pub fn start(
         &self,
         to: &Peer,

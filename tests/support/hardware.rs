@@ -141,7 +141,7 @@ impl Node {
                 transport,
                 device,
                 roles: lane.roles,
-                geometry: if lane.class == Class::Shared { [128, 100, 8256] } else { [0; 3] },
+                geometry: if lane.class == Class::Shared { [128, 100] } else { [0; 2] },
                 subnet: ip.map(|(_, ip)| Subnet { ip: ip.to_bits().into(), mask: !0xff }),
                 key_slot: lane.key_slot,
                 inbox: address.clone(),

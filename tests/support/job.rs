@@ -2,6 +2,7 @@
 
 use btl_uct::engine::{Engine, Fault, Host, Peer, Phase, Settings, Survey};
 use btl_uct::select::Lists;
+use btl_uct::uct::Prefetch;
 use btl_uct::wire::Name;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -128,11 +129,14 @@ impl Job {
                 name: name(rank),
                 host_name: "here".into(),
                 lists: Lists { memory_domains: domains.into(), ..Lists::default() },
+                ucx_users: Vec::new(),
                 threads: false,
                 contexts: 0,
                 bind_threads: true,
                 async_progress: false,
                 rings: 16,
+                // Each test then has a writer of each kind.
+                ring_prefetch: [Prefetch::Hint, Prefetch::Store][rank % 2],
                 connection_retry: Duration::from_millis(2),
                 peer_timeout: LIFETIME,
                 local_ranks: size,

@@ -2,18 +2,18 @@
 
 mod parameters;
 
+pub use parameters::NAMES;
+
 use super::host::{self, Ompi};
-use super::{engine, lifetime, report, shim};
+use super::{engine, lifetime, modex, report, shim, threads};
 use crate::engine::{Call, Team, TeamHost, TeamSettings, Teams};
 use crate::schedule::{self, Algorithm, Element, Operator};
 use crate::uct::Span;
 use crate::wire::Name;
 use parameters::CollParameters;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-
-const BANK_CARD: &CStr = c"coll.uct.card";
 
 /// Set while the component is open.
 static TEAMS: AtomicPtr<Teams<'static, Ompi>> = AtomicPtr::new(ptr::null_mut());
@@ -62,7 +62,7 @@ impl TeamHost for Ompi {
     type Request = Request;
 
     fn bank_card_of(&self, peer: Name) -> Option<Vec<u8>> {
-        host::look_up(BANK_CARD, peer)
+        modex::BANK_CARD.look_up(peer)
     }
 
     #[inline]
@@ -78,6 +78,7 @@ impl TeamHost for Ompi {
 
 #[inline]
 fn teams() -> Option<&'static Teams<'static, Ompi>> {
+    threads::follow();
     // SAFETY: the host makes no other call while it closes the component.
     unsafe { TEAMS.load(Relaxed).as_ref() }
 }
@@ -96,7 +97,7 @@ pub unsafe extern "C" fn mca_coll_uct_open(parameters: &CollParameters, is_liste
     let (engine, ranks) = lifetime::join("coll/uct");
     let teams = Teams::new(engine, TeamSettings { ranks, ..settings });
     let teams = teams.unwrap_or_else(|fault| lifetime::refuse(&fault));
-    host::publish(BANK_CARD, &teams.card());
+    modex::BANK_CARD.publish(&teams.card());
     report::print(format_args!(
         "collectives: {settings}; at most {} KiB for each",
         teams.team_len() >> 10

@@ -6,6 +6,10 @@ use crate::engine::{Fault, TeamSettings};
 use crate::schedule::{Algorithm, Credits};
 use std::ffi::{c_char, c_int};
 
+/// cbindgen:ignore
+pub const NAMES: [&str; 7] =
+    ["priority", "radix", "size_limit", "banks", "communicators", "barrier", "allgather"];
+
 /// A parameter as the user typed it, and its default.
 #[derive(Clone, Copy)]
 #[repr(C)]

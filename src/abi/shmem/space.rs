@@ -3,7 +3,8 @@
 use super::ShmemHost;
 use crate::abi::host::{self, Ompi};
 use crate::abi::{engine, lifetime, report};
-use crate::engine::{Fault, Mapping, Operation, Peer, Purpose, Registration, Transfer};
+use crate::engine::{Fault, Operation, Peer, Purpose, Registration, Transfer};
+use crate::uct::Mapping;
 use crate::uct::Span;
 use crate::wire::{Name, SegmentKey};
 use parking_lot::Mutex;

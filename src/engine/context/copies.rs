@@ -96,7 +96,7 @@ impl<H: Host> Context<H> {
         let Some(copied) = self.copy_or_share(&mut job) else {
             match job.neighbour.link.failure() {
                 Some(_) if self.port.has_ended(&job.neighbour.link) => {
-                    self.lose(&job.neighbour.link, true)
+                    self.abandon(&job.neighbour.link, job.pending)
                 }
                 _ => self.copies.borrow_mut().jobs.push_front(job),
             }

@@ -57,6 +57,8 @@ impl Owner {
 struct Pending<H: Host> {
     done: Option<H::Done>,
     epoch: u32,
+    /// Whether it moves a message, as opposed to accessing a window.
+    is_message: bool,
 }
 
 enum Callback<H: Host> {
@@ -221,12 +223,31 @@ impl<H: Host> Context<H> {
         if self.port.class(link.key.lanes.local) == Class::Copy {
             return;
         }
-        let stranded = self.sessions.borrow().waits_on(link) || self.rails.borrow().waits_on(link);
+        self.abandon_session(link);
+        let stranded = self.rails.borrow().waits_on(link);
         if let Some(peer) = self.shared.peers.get(link.key.peer) {
             peer.express.close();
         }
         if stranded || self.shared.misses(link.key.peer) {
             self.lose(link, stranded);
+        }
+    }
+
+    /// Reports the failed link of an operation, and drops its callback. True if the operation may now be finished.
+    ///
+    /// A host that tolerates failed ranks fails a lost peer's messages by itself and frees their state,
+    /// so those end without a callback. It cannot fail an access to a window, which is stranded.
+    #[cold]
+    fn report_loss_of(&self, link: &Link, pending: &mut Pending<H>) -> bool {
+        pending.done = None;
+        self.lose(link, !pending.is_message);
+        pending.is_message
+    }
+
+    #[cold]
+    fn abandon(&self, link: &Link, mut pending: Pending<H>) {
+        if self.report_loss_of(link, &mut pending) {
+            self.finish(pending);
         }
     }
 

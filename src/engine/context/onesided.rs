@@ -74,9 +74,11 @@ impl<H: Host> Context<H> {
         hurries: bool,
     ) -> Result<(), Refused> {
         let len = transfer.operation.extent();
-        // On a node osc/rdma reads a dynamic window's handles while their owner may be moving them.
-        if !transfer.handle.covers(transfer.address, len as u64) {
-            transfer.handle = &Handle::UNKNOWN;
+        if !transfer.handle.covers(transfer.address, len as u64) && len > 0 {
+            if !transfer.handle.is_attached() {
+                return self.refuse(out_of_range(peer, &transfer));
+            }
+            transfer.handle = &Handle::ANY_ATTACHED;
         }
         let counters = self.counters();
         let (count, bytes) = match transfer.operation {
@@ -95,7 +97,7 @@ impl<H: Host> Context<H> {
         if peer.is_self || len == 0 {
             return self.do_here(peer, transfer, done);
         }
-        let pending = self.begin(done);
+        let pending = Pending { is_message: transfer.handle.is_message != 0, ..self.begin(done) };
         if peer.has_rails() && transfer.handle.key_mask != 0 {
             self.start_on_rails(peer, transfer, pending);
         } else if len >= tuning::COPY_FROM && peer.copies() {
@@ -144,7 +146,7 @@ impl<H: Host> Context<H> {
 
     #[inline(always)]
     fn begin(&self, done: Option<H::Done>) -> Pending<H> {
-        Pending { done, epoch: self.ledger.borrow_mut().begin() }
+        Pending { done, epoch: self.ledger.borrow_mut().begin(), is_message: false }
     }
 
     /// An operation on this process's own memory, or on no memory.

@@ -5,6 +5,7 @@
 
 use super::{Context, Operation, Owner, Pending, Todo, Transfer};
 use crate::engine::counters::Counter;
+use crate::engine::pins::Unpinned;
 use crate::engine::port::Link;
 use crate::engine::{Host, Peer, tuning};
 use crate::uct::{AtomicCode, Caps, Endpoint, Pinned, Posted, Remote, RemoteKey, Span};
@@ -26,8 +27,7 @@ pub struct Rails<H: Host> {
     by_peer: FxHashMap<(usize, Pair), usize>,
     /// Those that have something to post.
     listed: Vec<usize>,
-    /// Each operation, with a count of its steps and tickets.
-    operations: Slab<(usize, Pending<H>)>,
+    operations: Slab<Unfinished<H>>,
     /// What each posted completion stands for, on which rail.
     tickets: Slab<(usize, Ticket)>,
     keys: FxHashMap<(u8, PackedKey), Rc<RemoteKey>>,
@@ -45,6 +45,12 @@ impl<H: Host> Default for Rails<H> {
             keys,
         }
     }
+}
+
+struct Unfinished<H: Host> {
+    /// Counts its steps and tickets.
+    parts: usize,
+    pending: Pending<H>,
 }
 
 struct Rail {
@@ -73,6 +79,15 @@ enum Ticket {
     Puts(Vec<Step>),
 }
 
+impl Ticket {
+    fn steps(&self) -> &[Step] {
+        match self {
+            Self::Step(step) => std::slice::from_ref(step),
+            Self::Puts(steps) => steps,
+        }
+    }
+}
+
 impl<H: Host> Rails<H> {
     /// Whether all steps towards a peer are posted.
     #[inline]
@@ -81,10 +96,14 @@ impl<H: Host> Rails<H> {
         listed.all(|rail| rail.steps.is_empty() || rail.link.key.peer != peer.name)
     }
 
+    /// Whether an operation on a window needs `link`.
     pub fn waits_on(&self, link: &Link) -> bool {
         let uses = |rail: &Rail| ptr::eq(&*rail.link, link);
-        self.all.iter().any(|rail| uses(rail) && rail.listed)
-            || self.tickets.iter().any(|(_, &(rail, _))| uses(&self.all[rail]))
+        let unposted = self.all.iter().filter(|rail| uses(rail));
+        let unposted = unposted.flat_map(|rail| rail.steps.iter().chain(&rail.unconfirmed));
+        let tickets = self.tickets.iter().filter(|(_, (rail, _))| uses(&self.all[*rail]));
+        let mut steps = unposted.chain(tickets.flat_map(|(_, (_, ticket))| ticket.steps()));
+        steps.any(|step| !self.operations[step.operation].pending.is_message)
     }
 }
 
@@ -113,7 +132,8 @@ impl<H: Host> Context<H> {
         }
         let is_put = matches!(transfer.operation, Operation::Put(_));
         self.counters().add(if is_put { Counter::NativePuts } else { Counter::NativeGets }, 1);
-        let operation = self.rails.borrow_mut().operations.insert((count, pending));
+        let operation =
+            self.rails.borrow_mut().operations.insert(Unfinished { parts: count, pending });
         let (mut rest, mut address) = (whole, transfer.address);
         for (lanes, key) in usable().take(count) {
             let part = rest.take(whole.len().div_ceil(count));
@@ -139,7 +159,7 @@ impl<H: Host> Context<H> {
         pending: Pending<H>,
     ) {
         self.counters().add(Counter::NativeAtomics, 1);
-        let operation = self.rails.borrow_mut().operations.insert((1, pending));
+        let operation = self.rails.borrow_mut().operations.insert(Unfinished { parts: 1, pending });
         self.add_step(peer, lanes, key, (operation, transfer.operation, transfer.address), None);
     }
 
@@ -149,9 +169,11 @@ impl<H: Host> Context<H> {
         if span.len() < if pins.caches { tuning::PIN_FROM } else { tuning::PIN_UNCACHED_FROM } {
             return None;
         }
-        pins.pin(&self.port.fabric, lane, span, writable)
-            .inspect_err(|fault| self.shared.warn_once(fault))
-            .ok()
+        let pinned = pins.pin(&self.port.fabric, lane, span, writable);
+        if let Err(Unpinned::Failed(fault)) = &pinned {
+            self.shared.warn_once(fault);
+        }
+        pinned.ok()
     }
 
     fn add_step(
@@ -179,7 +201,10 @@ impl<H: Host> Context<H> {
                 index,
                 Step { operation, work, address, key, memory, guess: 0 },
             ),
-            Err(cause) => self.break_rail(&rails.all[index], cause),
+            Err(cause) => {
+                rails.all[index].link.fail(cause);
+                self.part_lost(rails, index, operation);
+            }
         }
     }
 
@@ -231,7 +256,7 @@ impl<H: Host> Context<H> {
                 rail.unconfirmed.extend(finished);
                 continue;
             }
-            operations[posted.operation].0 += usize::from(!is_last);
+            operations[posted.operation].parts += usize::from(!is_last);
             tickets.insert((index, Ticket::Step(posted)));
         }
     }
@@ -257,10 +282,11 @@ impl<H: Host> Context<H> {
             }
             rail.listed = !(rail.steps.is_empty() && rail.unconfirmed.is_empty());
             if rail.listed && rail.link.failure().is_some() {
-                self.lose(&rail.link, true);
                 rail.listed = false;
+                let lost: Vec<_> = rail.steps.drain(..).chain(rail.unconfirmed.drain(..)).collect();
+                lost.iter().for_each(|step| self.part_lost(rails, index, step.operation));
             }
-            rail.listed
+            rails.all[index].listed
         });
         if !listed.is_empty() {
             self.note(Todo::RAILS);
@@ -272,9 +298,12 @@ impl<H: Host> Context<H> {
         let rails = &mut *self.rails.borrow_mut();
         let (index, ticket) = rails.tickets.remove(ticket);
         match (ticket, result) {
-            (_, Err(cause)) => self.break_rail(&rails.all[index], cause),
+            (ticket, Err(cause)) => {
+                rails.all[index].link.fail(cause);
+                ticket.steps().iter().for_each(|step| self.part_lost(rails, index, step.operation));
+            }
             (Ticket::Puts(steps), Ok(_)) => {
-                steps.iter().for_each(|step| self.step_finished(rails, step))
+                steps.iter().for_each(|step| self.part_finished(rails, step.operation))
             }
             (Ticket::Step(step), Ok(old)) => {
                 if let Operation::Atomic(atomic, into) = step.work {
@@ -286,22 +315,24 @@ impl<H: Host> Context<H> {
                     }
                     into.write(&old.to_le_bytes()[..into.len()]);
                 }
-                self.step_finished(rails, &step);
+                self.part_finished(rails, step.operation);
             }
         }
     }
 
-    fn step_finished(&self, rails: &mut Rails<H>, step: &Step) {
-        rails.operations[step.operation].0 -= 1;
-        if rails.operations[step.operation].0 == 0 {
-            self.finish(rails.operations.remove(step.operation).1);
+    fn part_finished(&self, rails: &mut Rails<H>, operation: usize) {
+        rails.operations[operation].parts -= 1;
+        if rails.operations[operation].parts == 0 {
+            self.finish(rails.operations.remove(operation).pending);
         }
     }
 
+    /// The link of the rail at `index` has failed, with a part of an operation.
     #[cold]
-    fn break_rail(&self, rail: &Rail, cause: String) {
-        rail.link.fail(cause);
-        self.lose(&rail.link, true);
+    fn part_lost(&self, rails: &mut Rails<H>, index: usize, operation: usize) {
+        if self.report_loss_of(&rails.all[index].link, &mut rails.operations[operation].pending) {
+            self.part_finished(rails, operation);
+        }
     }
 }
 

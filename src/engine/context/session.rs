@@ -72,8 +72,13 @@ impl<H: Host> Session<H> {
             && !self.link.has_backlog()
     }
 
-    pub fn is_waiting(&self) -> bool {
-        !self.jobs.is_empty() || !self.awaited.is_empty()
+    /// Drops every request after the link has failed, and returns the unfinished operations.
+    #[cold]
+    pub fn clear(&mut self) -> Vec<Pending<H>> {
+        self.frame.truncate(HEADER);
+        self.owed = 0;
+        let awaited = self.awaited.drain(..).map(|awaited| awaited.pending);
+        awaited.chain(self.jobs.drain(..).map(|job| job.pending)).flatten().collect()
     }
 
     #[inline(always)]

@@ -41,10 +41,6 @@ impl<H: Host> Sessions<H> {
         };
         listed.iter().filter(|index| is_stuck(index)).count() == 0
     }
-
-    pub fn waits_on(&self, link: &Link) -> bool {
-        self.all.iter().any(|session| ptr::eq(&*session.link, link) && session.is_waiting())
-    }
 }
 
 impl<H: Host> Context<H> {
@@ -110,7 +106,10 @@ impl<H: Host> Context<H> {
             let session = &mut all[index as usize];
             session.listed = !session.pump();
             if session.listed && session.link.failure().is_some() {
-                self.lose(&session.link, true);
+                session
+                    .clear()
+                    .into_iter()
+                    .for_each(|pending| self.abandon(&session.link, pending));
                 session.listed = false;
             }
             session.listed
@@ -120,13 +119,22 @@ impl<H: Host> Context<H> {
         }
     }
 
+    #[cold]
+    pub(super) fn abandon_session(&self, link: &Link) {
+        let mut sessions = self.sessions.borrow_mut();
+        let on_link = sessions.all.iter_mut().filter(|session| ptr::eq(&*session.link, link));
+        on_link.flat_map(Session::clear).for_each(|pending| self.abandon(link, pending));
+    }
+
     #[inline]
     pub(super) fn receive_replies(&self, frame: &[u8]) -> Result<(), Malformed> {
         let (Replies { session, finished }, fetched) = Replies::decode(frame)?;
         let mut sessions = self.sessions.borrow_mut();
         let session = sessions.all.get_mut(session as usize).ok_or(Malformed::Field("session"))?;
         self.port.court(&session.link);
-        session.absorb(finished as usize, fetched, |pending| self.finish(pending))
+        let absorbed = session.absorb(finished as usize, fetched, |pending| self.finish(pending));
+        // A lost peer's last replies may come after their requests were abandoned.
+        absorbed.or_else(|why| if session.link.failure().is_some() { Ok(()) } else { Err(why) })
     }
 
     #[cold]

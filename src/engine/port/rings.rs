@@ -6,7 +6,7 @@
 use super::{Link, Port};
 use crate::engine::counters::Counter;
 use crate::engine::tuning;
-use crate::uct::{Receiver, ReplyLine, RingReader, RingWriter};
+use crate::uct::{Prefetch, Receiver, ReplyLine, RingReader, RingWriter};
 use crate::wire::{Class, Malformed, Name, PortId, RingNotice, Sender, id};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
@@ -55,7 +55,8 @@ impl Port {
         match stage {
             Courtship::Counting(left @ 1..) => Courtship::Counting(left - 1),
             Courtship::Counting(0) if offered.get() < self.fabric.settings.rings => {
-                let line = self.reply_line(link.key.peer, link.key.port);
+                let line = (self.fabric.settings.ring_prefetch == Prefetch::Hint)
+                    .then(|| self.reply_line(link.key.peer, link.key.port));
                 match link.with_endpoint(|endpoint| endpoint.allocate_ring(line)) {
                     Some(Ok((ring, key))) if tell(Some(key.clone())) => {
                         offered.set(offered.get() + 1);

@@ -3,7 +3,8 @@
 use super::{Service, State};
 use crate::engine::counters::Counter;
 use crate::engine::port::{Link, LinkKey};
-use crate::engine::{Fault, Mapping, Peer};
+use crate::engine::{Fault, Peer};
+use crate::uct::Mapping;
 use crate::wire::{Card, Deposit, Malformed, Name, PortId, id};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;

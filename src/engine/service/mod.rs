@@ -24,6 +24,7 @@ use client::Client;
 use regions::Regions;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -121,6 +122,10 @@ impl Service {
 
     pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
         self.state.with(|state| state.regions.borrow().find(target, len, writes))
+    }
+
+    pub fn is_attached_within(&self, range: &Range<u64>) -> bool {
+        self.state.with(|state| state.regions.borrow().is_attached_within(range))
     }
 
     pub fn covering(&self, address: u64, len: u64) -> Option<Handle> {

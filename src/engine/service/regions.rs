@@ -3,6 +3,7 @@
 use crate::uct::Span;
 use crate::wire::{Atomic, AtomicOp, Handle, Target, Width};
 use slab::Slab;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
@@ -21,20 +22,32 @@ struct Region {
 }
 
 impl Regions {
-    /// The handle's range stays valid until it is removed. `None` if the table is full.
+    /// The handle's range stays valid until it is removed, and its number keeps
+    /// [`Handle::ATTACHED`]. `None` if the table is full.
     pub fn add(&mut self, handle: Handle, writable: bool) -> Option<u32> {
         let place = self.table.vacant_entry();
         if place.key() >> PLACE_BITS != 0 {
             return None;
         }
-        self.added = self.added % (u32::MAX >> PLACE_BITS) + 1;
-        let region = self.added << PLACE_BITS | place.key() as u32;
+        self.added = self.added % (!Handle::ATTACHED >> PLACE_BITS) + 1;
+        let region =
+            handle.region & Handle::ATTACHED | self.added << PLACE_BITS | place.key() as u32;
         place.insert(Region { bounds: Handle { region, ..handle }, writable });
         Some(region)
     }
 
     pub fn remove(&mut self, region: u32) {
         self.table.remove(place(region));
+    }
+
+    fn attached(&self) -> impl Iterator<Item = &Region> {
+        self.table.iter().map(|(_, region)| region).filter(|region| region.bounds.is_attached())
+    }
+
+    /// Whether an attached region has some of the bytes in `range`.
+    pub fn is_attached_within(&self, range: &Range<u64>) -> bool {
+        let mut all = self.attached().map(|region| region.bounds);
+        all.any(|Handle { base, len, .. }| base < range.end && range.start < base + len)
     }
 
     pub fn covering(&self, address: u64, len: u64) -> Option<Handle> {
@@ -46,8 +59,7 @@ impl Regions {
         writable.find(|bounds| bounds.key_mask != 0 && bounds.covers(address, len))
     }
 
-    /// The bytes that a peer names, if they lie in a live region that allows the access. A peer that
-    /// names the wrong region, or none, gets any window at that address.
+    /// The bytes that a peer names, if they lie in a live region that allows the access.
     #[inline]
     pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
         let allows = |region: &Region| {
@@ -58,11 +70,8 @@ impl Regions {
             .table
             .get(place(target.region))
             .filter(|named| named.bounds.region == target.region);
-        let allowed = match named {
-            Some(region) if allows(region) => true,
-            None if target.region != Handle::UNKNOWN.region => false,
-            _ => self.table.iter().any(|(_, region)| region.writable && allows(region)),
-        };
+        let allowed = named.is_some_and(allows)
+            || (target.region & Handle::ATTACHED != 0 && self.attached().any(allows));
         // SAFETY: the range lies in a span that is valid until its removal, or in the rest of its
         // first and last words, which are on the same pages.
         allowed.then(|| unsafe {

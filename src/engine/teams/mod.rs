@@ -10,7 +10,8 @@ mod team;
 pub use layout::TeamSettings;
 pub use team::{Call, Team};
 
-use super::{Engine, Fault, Host, Mapping};
+use super::{Engine, Fault, Host};
+use crate::uct::Mapping;
 use crate::wire::{BankCard, Name};
 use background::Background;
 use layout::Layout;

@@ -2,8 +2,9 @@
 
 use super::layout::{Bank, FLAG, SLOT};
 use crate::engine::service::Service;
-use crate::engine::{Fault, Mapping, Peer};
+use crate::engine::{Fault, Peer};
 use crate::schedule::{Blocks, Combine, Move, Place, Schedule, Task};
+use crate::uct::Mapping;
 use crate::uct::{Span, prefetch_for_writing};
 use crate::wire::{Deposit, Name};
 use std::ops::Range;

@@ -1,8 +1,7 @@
 //! Memory that the other processes of a node can map. A page exists only once it is touched, and
 //! none of it counts against the size of `/dev/shm`.
 
-use super::system;
-use crate::uct::Span;
+use super::Span;
 use crate::wire::Share;
 use std::fs::{self, File};
 use std::io;
@@ -78,6 +77,11 @@ impl Mapping {
         Some(Share { pid, descriptor, device: found.dev(), inode: found.ino(), len: found.len() })
     }
 
+    /// Frees the descriptor, once every peer has attached. The pages can then no longer be cleared.
+    pub(super) fn stop_sharing(&mut self) {
+        self.file = None;
+    }
+
     /// Valid for as long as the mapping.
     #[inline]
     pub fn span(&self) -> Span {
@@ -115,7 +119,10 @@ impl Drop for Mapping {
 
 fn new_file(len: usize) -> io::Result<File> {
     // Growing a file past the limit would raise a signal.
-    if system::file_size_limit().is_some_and(|limit| limit < len as u64) {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the output is valid.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if limit.rlim_cur < len as u64 {
         return Err(io::Error::other("ulimit -f is too low"));
     }
     // SAFETY: a result other than -1 is a new descriptor that nothing else owns.
