@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,11 @@ class Host:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def has_built_in_uct(self) -> bool:
+        """Whether its own btl/uct is part of libopen-pal, and not a file that ours can go before."""
+        return self.series == "5.0" and not (self.components / "mca_btl_uct.so").exists()
+
     def tool(self, name: str) -> Path:
         """The path of one of the host's programs, as a command from `enter` sees it."""
         path = self.prefix / "bin" / name
@@ -67,10 +73,12 @@ class Host:
         return path
 
     def compile(self, source: Path, flags: Sequence[str] = STRICT_CFLAGS) -> Path:
-        """Builds a C program, unless it, the headers beside it and `flags` are unchanged."""
+        """Builds a C file or a folder of them, unless they, nearby headers and `flags` are as before."""
         source = source.resolve()
+        sources = sorted(source.glob("*.c")) if source.is_dir() else [source]
+        headers = sorted([*sources[0].parent.glob("*.h"), *sources[0].parent.glob("../*.h")])
         digest = hashlib.sha256(repr((self, flags)).encode())
-        for file in [source, *sorted(source.parent.glob("*.h"))]:
+        for file in [*sources, *headers]:
             digest.update(file.read_bytes())
         program = WORK / self.name / digest.hexdigest()[:12] / source.stem
         if program.exists():
@@ -78,18 +86,34 @@ class Host:
 
         program.parent.mkdir(parents=True, exist_ok=True)
         partial = program.with_suffix(f".{os.getpid()}")
-        compiler = "oshcc" if b"<shmem.h>" in source.read_bytes() else "mpicc"
-        command = self.enter([self.tool(compiler), source, "-o", partial, *flags])
+        compiler = "oshcc" if b"<shmem.h>" in sources[0].read_bytes() else "mpicc"
+        command = self.enter([self.tool(compiler), *sources, "-o", partial, *flags])
         built = subprocess.run(command, env=self.environment(), capture_output=True, text=True)
         if built.returncode != 0:
             raise RigError(f"{source} does not build for {self}:\n{built.stderr}")
         return partial.replace(program)
 
+    def compile_library(self, source: Path) -> Path:
+        """The same for a library to preload."""
+        return self.compile(source, (*STRICT_CFLAGS, "-shared", "-fPIC", "-Wl,--as-needed"))
+
 
 _DEBIAN = Path("/usr/lib/x86_64-linux-gnu/openmpi/lib")
 
 DEBIAN12 = Host("debian12", "4.1", Path("/usr"), _DEBIAN / "openmpi3")
-CONDA = Host("conda", "5.0", CACHE / "conda-5.0", CACHE / "conda-5.0" / "lib" / "openmpi")
-DEBIAN13 = Host("debian13", "5.0", Path("/usr"), _DEBIAN / "openmpi40", root=CACHE / "debian13")
+_ON_DEBIAN13 = platform.freedesktop_os_release().get("VERSION_CODENAME") == "trixie"
+_TREE = None if _ON_DEBIAN13 else CACHE / "debian13"
+DEBIAN13 = Host("debian13", "5.0", Path("/usr"), _DEBIAN / "openmpi40", root=_TREE)
+OWN = DEBIAN13 if _ON_DEBIAN13 else DEBIAN12
+"""The machine's own Open MPI."""
 
-HOSTS = {host.name: host for host in (DEBIAN12, CONDA, DEBIAN13)}
+
+def _from_conda(name: str, series: str, folder: str) -> Host:
+    return Host(name, series, CACHE / folder, CACHE / folder / "lib" / "openmpi")
+
+
+CONDA = _from_conda("conda", "5.0", "conda-5.0")
+CONDA_416 = _from_conda("conda-4.1.6", "4.1", "conda-4.1.6")
+CONDA_503 = _from_conda("conda-5.0.3", "5.0", "conda-5.0.3")
+
+HOSTS = {host.name: host for host in (DEBIAN12, CONDA, DEBIAN13, CONDA_416, CONDA_503)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from rig.hosts import RIG, ROOT, Host
+from rig.hosts import OWN, RIG, ROOT, Host
 from rig.result import Result
 
 Settings = Mapping[str, str | int | None]
@@ -32,13 +32,25 @@ class Fabric(StrEnum):
     """One host, everything over loopback."""
     TWO_HOSTS = "two-hosts"
     """The ranks split evenly between two simulated hosts, the default memory domains."""
+    DC = "dc_mlx5"
+    """Two hosts with the simulated ConnectX NIC of rig/connectx, whose nic.h lists its variables."""
+    RC = "rc_mlx5"
+    """The same, with a transport whose endpoints need connection requests."""
+
+    @property
+    def has_nic(self) -> bool:
+        return self in (Fabric.DC, Fabric.RC)
+
+    @property
+    def spans_hosts(self) -> bool:
+        return self is Fabric.TWO_HOSTS or self.has_nic
 
 
 class Btl(StrEnum):
     """Whose code carries it."""
 
     OURS = "ours"
-    """The plugin as `uct`: from the component path on 4.1, through the preload stub on 5.0."""
+    """The plugin as `uct`: through the preload stub where one is built in, else as a component."""
     UCTRS = "uctrs"
     """The plugin under its second name."""
     CONTROL = "control"
@@ -82,7 +94,7 @@ class Job:
         for name, value in {**crowded, **self._selection(), **self.mca}.items():
             if value is not None:
                 words += ["--mca", name, str(value)]
-        for name, value in {**self._loading(), **self.env}.items():
+        for name, value in self._variables().items():
             if value is not None:
                 words += ["-x", f"{name}={value}"]
         return [*words, *self.options, *map(str, self.argv)]
@@ -91,9 +103,11 @@ class Job:
         """The whole command, to be run in `cwd` with the host's environment."""
         variables = {"LIMIT": str(self.timeout)}
         script = "one-host"
-        if self.fabric is Fabric.TWO_HOSTS:
+        if self.fabric.spans_hosts:
             variables["SLOTS"] = str((self.ranks + 1) // 2)
             script = "two-hosts"
+        if self.fabric.has_nic:
+            variables["SHARE_PIDS"] = "1"
         if self.host.series == "5.0" and _COMPONENT_PATH in self._loading():
             # Debian 13's launcher overrides what -x says of it. PMIx warns unless it has its own.
             variables[_COMPONENT_PATH] = str(self._loading()[_COMPONENT_PATH])
@@ -125,7 +139,7 @@ class Job:
             return {}
         if self.btl is Btl.CONTROL:
             return self._control()
-        automatic = self.fabric in (Fabric.SHM, Fabric.TWO_HOSTS)
+        automatic = self.fabric is Fabric.SHM or self.fabric.spans_hosts
         return {
             "pml": "ob1",
             "btl": "self,uctrs" if self.btl is Btl.UCTRS else "self,uct",
@@ -141,18 +155,31 @@ class Job:
         networked = {"pml": "ob1", "osc": "pt2pt" if old else "rdma"}
         if self.fabric is Fabric.TCP:
             return networked | {"btl": "self,tcp", "btl_tcp_if_include": "lo"}
-        if self.fabric is Fabric.TWO_HOSTS:
+        if self.fabric.spans_hosts:
             return networked | {"btl": f"self,{shared},tcp"}
         return {"pml": "ob1", "osc": "rdma", "btl": f"self,{shared}"}
+
+    def _variables(self) -> Settings:
+        variables = {**self._loading(), **self.env}
+        if not self.fabric.has_nic:
+            return variables
+        preloads = [simulated_nic(), variables.get("LD_PRELOAD")]
+        preload = ":".join(str(library) for library in preloads if library)
+        return {**variables, "NIC_TRANSPORT": self.fabric.value, "LD_PRELOAD": preload}
 
     def _loading(self) -> Settings:
         wants_others = self.mca.get("spml") == "uct" or any(n.startswith("coll") for n in self.mca)
         path = component_path(self.host) if wants_others or self.btl is Btl.INSTALLED else {}
         if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):
             return path
-        if self.host.series == "4.1" or self.btl is Btl.UCTRS:
+        if not self.host.has_built_in_uct or self.btl is Btl.UCTRS:
             return component_path(self.host)
         return {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so")), **path}
+
+
+def simulated_nic() -> Path:
+    """One library serves every host."""
+    return OWN.compile_library(RIG / "connectx")
 
 
 def component_path(host: Host) -> Settings:

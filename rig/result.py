@@ -7,11 +7,17 @@ from dataclasses import dataclass
 TIMED_OUT = 124
 
 _COUNTS = re.compile(r"^btl/uct: rank (\d+) counts:(.*)$", re.MULTILINE)
+_NIC_COUNTS = re.compile(r"^nic: counts:(.*)$", re.MULTILINE)
 _LANES = re.compile(r"^btl/uct: rank \d+ to .*$", re.MULTILINE)
 _LEFTOVER = re.compile(r"^one-host: left behind: (.*)$", re.MULTILINE)
 _CRASH = re.compile(
     r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|panicked"
+    r"|nic: (broken rule|the simulator failed)"
 )
+
+
+def _counters(fields: str) -> Counter[str]:
+    return Counter({name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", fields)})
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,18 @@ class Result:
         """Each rank's counters at exit; one that was not printed reads as zero."""
         ranks: dict[int, Counter[str]] = {}
         for rank, fields in _COUNTS.findall(self.stderr):
-            values = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", fields)}
-            ranks.setdefault(int(rank), Counter()).update(values)
+            ranks.setdefault(int(rank), Counter()).update(_counters(fields))
         return ranks
 
     @property
     def total(self) -> Counter[str]:
         """The counters, summed over all ranks."""
         return sum(self.counts.values(), Counter())
+
+    @property
+    def nic(self) -> Counter[str]:
+        """The simulated NIC's own counters, summed over all ranks."""
+        return sum(map(_counters, _NIC_COUNTS.findall(self.stderr)), Counter())
 
     @property
     def leftovers(self) -> list[str]:
