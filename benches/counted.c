@@ -1,6 +1,6 @@
-/* 8-byte messages for callgrind to count: counted MESSAGES FLAG_FILE
+/* 8-byte messages for callgrind to count: counted MESSAGES FLAG_FILE MPI_Send|MPI_Isend
  *
- * Rank 0 collects only inside MPI_Send, and rank 1 only inside MPI_Recv. The ranks take turns
+ * Rank 0 collects only inside its send, and rank 1 only inside MPI_Recv. The ranks take turns
  * through a word in FLAG_FILE, outside MPI, so a send always finds room and a receive finds exactly
  * its message on the first poll: no waiting is counted. */
 #include <fcntl.h>
@@ -10,11 +10,12 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <valgrind/callgrind.h>
 
 enum { WARM_UP = 1000 };
-static int rank;
+static int rank, is_immediate;
 static atomic_long *turn;
 
 static void require(int ok, const char *what) {
@@ -28,7 +29,11 @@ static void take_turn(long message) {
     uint64_t data = rank ? 0 : message;
     while (atomic_load(turn) != 2 * message + rank) sched_yield();
     CALLGRIND_TOGGLE_COLLECT;
-    if (rank == 0) MPI_Send(&data, 1, MPI_UINT64_T, 1, 0, MPI_COMM_WORLD);
+    if (rank == 0 && is_immediate) {
+        MPI_Request request;
+        MPI_Isend(&data, 1, MPI_UINT64_T, 1, 0, MPI_COMM_WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else if (rank == 0) MPI_Send(&data, 1, MPI_UINT64_T, 1, 0, MPI_COMM_WORLD);
     else MPI_Recv(&data, 1, MPI_UINT64_T, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     CALLGRIND_TOGGLE_COLLECT;
     require(data == (uint64_t)message, "wrong data");
@@ -38,7 +43,8 @@ static void take_turn(long message) {
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    require(argc == 3, "usage: counted MESSAGES FLAG_FILE");
+    require(argc == 4, "usage: counted MESSAGES FLAG_FILE MPI_Send|MPI_Isend");
+    is_immediate = !strcmp(argv[3], "MPI_Isend");
     turn = mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[2], O_RDWR), 0);
     require(turn != MAP_FAILED, "cannot map the flag file");
     for (int i = 0; i < WARM_UP; i++) MPI_Barrier(MPI_COMM_WORLD);

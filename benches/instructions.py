@@ -72,7 +72,7 @@ def _parse(profile: Path) -> Cost:
     return Cost(*({layer: total[layer] / MESSAGES for layer in LAYERS} for total in totals))
 
 
-def count(job: Job, keep: Path | None = None) -> dict[str, Cost]:
+def count(job: Job, keep: Path | None = None, call: str = "MPI_Send") -> dict[str, Cost]:
     """The cost of a `send` and a `receive` with the host and settings of `job`.
 
     `count(Job(CONDA, []))` measures the plugin. The profiles are left in KEEP.send and
@@ -83,7 +83,7 @@ def count(job: Job, keep: Path | None = None) -> dict[str, Cost]:
         flag = Path(name, "turn")
         flag.write_bytes(bytes(8))
         output = f"--callgrind-out-file={name}/%q{{OMPI_COMM_WORLD_RANK}}"
-        argv = [*_CALLGRIND, output, str(program), str(MESSAGES), str(flag)]
+        argv = [*_CALLGRIND, output, str(program), str(MESSAGES), str(flag), call]
         result = replace(job, argv=argv, ranks=2, timeout=120).run()
         if result.status:
             raise RigError(f"callgrind failed:\n{result}")

@@ -1,6 +1,6 @@
 """Looks for cliffs from 1 B to 64 MiB, warm and cold, against btl/sm and btl/tcp."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from benches.contenders import OWN_BTL
@@ -21,18 +21,11 @@ SIZES = sorted(
 
 
 def _measure(path: str, options: Options) -> Samples:
-    """Every case `pairs` times, and those that then look like cliffs as often again."""
-    samples = Samples()
-    peer = OWN_BTL[path]
-
-    def collect(cases: Sequence[str]) -> None:
-        contenders = (options.ours(path), peer)
-        launches = {c.name: partial(c.measure, "probe.c", ["--brief", *cases]) for c in contenders}
-        samples.collect(launches, options.pairs if cases else 0)
-
     cases = options.choose([f"{k}:{size}{heat}" for heat in HEATS for k in KINDS for size in SIZES])
-    collect(cases)
-    collect([case for case in cases if samples.speedup(case, peer.name) < FLOOR[path]])
+    contenders = (options.ours(path), OWN_BTL[path])
+    launches = {c.name: partial(c.measure, "probe.c", ["--brief", *cases]) for c in contenders}
+    samples = Samples()
+    samples.collect(launches, options.pairs if cases else 0)
     return samples
 
 
