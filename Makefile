@@ -6,6 +6,7 @@ CARGO_TARGET_DIR ?= target
 COMPONENT_DIR ?= $(HOME)/.openmpi/components
 PROFILE ?= release
 FUZZ_SECONDS ?= 60
+FUZZ_SEED ?= 1
 BTL_UCT_CACHE ?= $(HOME)/.cache/btl-uct
 # Expanded late, because `make demo` may first have to install MPICC.
 OMPI ?= $(shell '$(MPICC)' --showme:version 2>&1 | sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
@@ -14,14 +15,19 @@ SERIES := 4.1 5.0
 PLUGIN = target/plugin/$(OMPI)
 DIST := target/dist
 NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
+OLD_RUST = $(BTL_UCT_CACHE)/rust-$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 PYTHON := '$(BTL_UCT_CACHE)/venv/bin/python'
+
+# These targets install the system packages that they need. Any other asks first.
+UNASKED := demo test% lint conformance soak bench race schedules loom fuzz old-rust
+export ASK_FIRST ?= $(if $(filter $(UNASKED),$(MAKECMDGOALS)),,yes)
 
 MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins install uninstall deb dist test lint test-mpi test-verbs conformance \
-	soak bench race schedules loom fuzz header clean toolchain mpi hosts
+.PHONY: help demo plugin plugins install uninstall deb dist test test-all lint test-mpi test-verbs \
+	conformance soak bench race schedules loom fuzz old-rust header clean toolchain mpi own hosts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -51,13 +57,16 @@ deb: plugin ## Build a Debian package in target/dist; OMPI=
 dist: plugins ## Build a tarball with a modulefile for each series, in target/dist
 	@set -e; for series in $(SERIES); do scripts/build-tarball target/plugin/$$series $(DIST); done
 
-test: hosts plugins ## Run the tests that CI runs
-	@$(NEED) guest suites
+test: toolchain own plugin ## Test on this machine's own Open MPI, in about 10 minutes
 	$(CARGO) test --locked --workspace
-	$(PYTHON) -m pytest tests/mpi tests/abi tests/install --alternate-hosts
+	$(PYTHON) -m pytest tests/mpi tests/connectx --hosts own
+
+test-all: test hosts plugins ## The same, then every other host and tool: all that CI tests
+	@$(NEED) guest suites
+	$(PYTHON) -m pytest --hosts others
 	$(PYTHON) -m pytest tests/verbs -m short
-	$(PYTHON) -m tests.conformance --quick --hosts debian12 --paths tcp
-	$(PYTHON) -m tests.conformance --quick --hosts conda --paths shm
+	$(PYTHON) -m tests.conformance --quick
+	$(MAKE) race loom fuzz old-rust FUZZ_SECONDS=10
 
 lint: toolchain ## Check the Rust, C, shell and Python
 	@$(NEED) debian12 venv lint
@@ -70,7 +79,7 @@ lint: toolchain ## Check the Rust, C, shell and Python
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-test-mpi: hosts plugins ## Run every case of tests/mpi on both main hosts
+test-mpi: hosts plugins ## Run tests/mpi on every host
 	$(PYTHON) -m pytest tests/mpi
 
 test-verbs: hosts plugins ## Run all of tests/verbs, over Soft-RoCE in a guest
@@ -98,11 +107,18 @@ schedules: toolchain ## Simulate every collective for 1 to 1,025 ranks and each 
 loom: toolchain ## Check the models of the threaded code
 	LOOM_MAX_PREEMPTIONS=$${LOOM_MAX_PREEMPTIONS:-3} $(CARGO) test --locked --test loom
 
-fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS
+fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS; FUZZ_SEED=
 	@$(NEED) fuzz
 	@set -e; export PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH"; targets=$$($(CARGO) fuzz list); \
 	for target in $$targets; do \
-		$(CARGO) fuzz run --sanitizer none --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -max_total_time=$(FUZZ_SECONDS); \
+		$(CARGO) fuzz run --sanitizer none --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS); \
+	done
+
+old-rust: toolchain ## Build both plugins with the oldest Rust that Cargo.toml promises
+	@$(NEED) old-rust
+	@set -e; for series in $(SERIES); do \
+		RUSTC='$(OLD_RUST)/bin/rustc' $(MAKE) plugin OMPI=$$series PROFILE=dev CARGO='$(OLD_RUST)/bin/cargo' \
+			CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)/old-rust' PLUGIN="target/old-rust/plugin/$$series"; \
 	done
 
 header: toolchain ## Write include/btl_uct.h again
@@ -118,5 +134,8 @@ toolchain:
 mpi:
 	@$(NEED) mpi
 
+own:
+	@$(NEED) own venv
+
 hosts: toolchain
-	@$(NEED) debian12 conda debian13 venv
+	@$(NEED) debian12 conda conda-4.1.6 conda-5.0.3 debian13 venv

@@ -1,4 +1,4 @@
-/* Messages round a ring, then a put, a get and an atomic addition. Any number of ranks will do. */
+/* Messages round a ring, then a put, a get and two atomics. Any number of ranks will do. */
 #include <mpi.h>
 #include <stdio.h>
 
@@ -43,9 +43,13 @@ static void use_a_window(void) {
     expect(came_from(previous, exposed, WORDS), "the put");
     expect(ticket < ranks && (rank != 0 || exposed[WORDS] == ranks), "the atomic addition");
 
+    /* Rank 0's counter is cleared by whoever comes first. */
+    long all = ranks, zero = 0, found;
+    MPI_Compare_and_swap(&zero, &all, &found, MPI_LONG, 0, WORDS, window);
     MPI_Get(in, WORDS, MPI_LONG, next, 0, WORDS, MPI_LONG, window);
     MPI_Win_fence(0, window);
     expect(came_from(rank, in, WORDS), "the get");
+    expect((found == all || found == 0) && exposed[WORDS] == 0, "the compare-and-swap");
 
     MPI_Win_free(&window);
     if (rank == 0) printf("demo: %d ranks put, got and added to a counter\n", ranks);

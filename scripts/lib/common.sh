@@ -19,10 +19,16 @@ as_root() {
     if [[ $EUID = 0 ]]; then "$@"; else sudo "$@"; fi
 }
 
-# Installs packages, or brings them up to date.
+# Installs packages, or brings them up to date. With ASK_FIRST set, only if the user agrees.
 install_packages() {
+    local answer=
     command -v apt-get >/dev/null || die "install this system's equivalent of Debian's $*"
     [[ $EUID = 0 ]] || command -v sudo >/dev/null || die "as root, run: apt-get install $*"
+    if [[ ${ASK_FIRST-} ]]; then
+        printf 'The build needs these system packages: %s\nInstall them now? [y/N] ' "$*" >&2
+        read -r answer || echo >&2
+        [[ ${answer,,} =~ ^y(es)?$ ]] || die "nothing was installed; as root, run: apt-get install $*"
+    fi
     echo "Installing $*" >&2
     as_root apt-get -qq update >&2
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
@@ -61,6 +67,9 @@ copy_plugin() {
 # What `install` leaves beside the plugin for `uninstall`.
 # shellcheck disable=SC2034
 RECORD=btl-uct.installed
+# What a shell reads before it runs mpirun.
+# shellcheck disable=SC2034
+SETTINGS=btl-uct.sh
 
 # COMPONENT_DIR as an absolute path. Not every shell expands the tilde of `make NAME=~/path`.
 component_folder() {

@@ -1,16 +1,19 @@
 # shellcheck shell=bash
-# Asks an Open MPI how it can load the plugin, and runs examples/demo.c on it.
+# Points an Open MPI at the plugin, and runs examples/demo.c on it.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-# find_host MPICC: sets mpicc, mpirun and ompi_info, all of one installation.
+# find_host MPICC: sets mpicc and mpirun, of one installation, and `launch`, the start of a job's line.
 find_host() {
     mpicc=$(command -v "$1") || die "$1 was not found: put Open MPI on PATH, or give make MPICC="
     local folder=${mpicc%/*} name=${mpicc##*/}
-    mpirun=$folder/${name/mpicc/mpirun} ompi_info=$folder/ompi_info
-    [[ $name = *mpicc* && -x $mpirun && -x $ompi_info ]] ||
-        die "$mpicc is not an Open MPI's mpicc, with mpirun and ompi_info beside it"
+    mpirun=$folder/${name/mpicc/mpirun}
+    [[ $name = *mpicc* && -x $mpirun ]] ||
+        die "$mpicc is not an Open MPI's mpicc, with mpirun beside it"
     if [[ $(command -v mpirun) = "$mpirun" ]]; then mpirun=mpirun; fi
+    launch=("$mpirun")
+    [[ $EUID != 0 ]] || launch+=(--allow-run-as-root)
+    launch+=(--mca pml ob1 --mca osc "sm,rdma" --mca btl "self,uct")
 }
 
 host_version() {
@@ -26,51 +29,26 @@ on_this_node() {
 }
 here=(--host localhost:2 --bind-to none)
 
-# parameter FRAMEWORK NAME value|source [LAUNCHER...]
-parameter() {
-    "${@:4}" "$ompi_info" --parsable --param "$1" all --level 9 2>/dev/null |
-        sed -n "s/^mca:$1:base:param:$2:$3://p" | tr -d '"'
-}
-
-# With no folder to load components from, only a built-in one is listed.
-has_built_in_uct() {
-    local listed
-    listed=$(OMPI_MCA_mca_base_component_path=/dev/null OMPI_MCA_btl='' "$ompi_info" --parsable \
-        --param btl all 2>/dev/null) || true
-    [[ $listed = *mca:btl:uct:* ]]
-}
-
-# is_searched FOLDER FILE: whether the host's component path leads to this copy of FILE first.
-# It asks a rank, because Debian 13's mpirun gives ranks PMIx's path in place of Open MPI's.
-is_searched() {
-    local folder folders rank=(on_this_node "$mpirun" --allow-run-as-root "${here[@]}" -n 1)
-    IFS=: read -ra folders <<<"$(parameter mca mca_base_component_path value "${rank[@]}")"
-    for folder in "${folders[@]}"; do
-        if [[ -f $folder/$2 ]]; then
-            [[ $folder -ef $1 ]]
-            return
-        fi
-    done
-    return 1
-}
-
-# choose_launch FOLDER uct|uctrs|preload: sets `launch` to the start of an mpirun line that
-# loads the plugin in FOLDER by that route.
-choose_launch() {
-    local name=${2/preload/uct} path
-    launch=("$mpirun")
-    [[ $EUID != 0 ]] || launch+=(--allow-run-as-root)
-    if [[ $2 = preload ]]; then
-        launch+=(-x "LD_PRELOAD=$1/libbtl_uct_preload.so")
-    elif ! is_searched "$1" "mca_btl_$name.so"; then
-        path=${OMPI_MCA_mca_base_component_path:-SYSTEM_DEFAULT:USER_DEFAULT}
-        # Not with -x, which Debian 13's mpirun overrides. 5.0 hands the path to PMIx as well,
-        # which warns about it, unless PMIx's own variable is set; an empty one crashes mpirun.
-        [[ $(host_version) = 4.* ]] ||
-            launch=("PMIX_MCA_mca_base_component_path=${PMIX_MCA_mca_base_component_path:-:}" "${launch[@]}")
-        launch=(env "OMPI_MCA_mca_base_component_path=$1:$path" "${launch[@]}")
+# settings FOLDER SERIES: prints the shell lines after which `uct` is the plugin in FOLDER.
+# shellcheck disable=SC2016  # the reader of the lines expands them
+settings() {
+    local path=OMPI_MCA_mca_base_component_path stub=$1/libbtl_uct_preload.so
+    printf '# Read this into a shell, and "--mca btl self,uct" runs btl-uct on Open MPI %s.\n' "$2"
+    # The two words stand for the host's own folders, which come later because one may have a uct.
+    printf 'export %s=%s:"${%s:-SYSTEM_DEFAULT:USER_DEFAULT}"\n' $path "$(quoted "$1")" $path
+    [[ $2 != 4.1 ]] || return 0
+    # 5.0 hands the path to PMIx as well, which warns about it, unless PMIx's own variable is set. An
+    # empty one crashes mpirun.
+    echo 'export PMIX_MCA_mca_base_component_path="${PMIX_MCA_mca_base_component_path:-:}"'
+    local forwarded=LD_PRELOAD list=PMIX_MCA_pmdl_ompi_include_envars
+    if [[ $1 = *' '* ]]; then
+        # The dynamic loader splits LD_PRELOAD at spaces.
+        printf 'export LD_LIBRARY_PATH=%s"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"\n' "$(quoted "$1")"
+        stub=${stub##*/} forwarded+=,LD_LIBRARY_PATH
     fi
-    launch+=(--mca pml ob1 --mca osc "sm,rdma" --mca btl "self,$name")
+    echo '# Only this stub displaces a built-in uct, and ranks on other nodes need it too.'
+    printf 'export LD_PRELOAD=%s"${LD_PRELOAD:+:$LD_PRELOAD}"\n' "$(quoted "$stub")"
+    printf 'export %s="${%s:-OMPI_*,OPAL_*},%s"\n' $list $list $forwarded
 }
 
 # The arguments as a shell reads them back.
@@ -91,10 +69,12 @@ compile_demo() {
     "$mpicc" -O2 -o "$1" "$repo/examples/demo.c"
 }
 
-# run_demo PROGRAM [OPTION...]: two ranks through `launch`, with the report.
-run_demo() {
-    on_this_node "${launch[@]}" "${here[@]}" -n 2 --mca btl_uct_report 1 "${@:2}" "$1" 2>&1 | tr -d '\0'
-}
+# run_demo SETTINGS PROGRAM [OPTION...]: two ranks through `launch`, with the report.
+run_demo() (
+    # shellcheck source=/dev/null
+    source "$1"
+    on_this_node "${launch[@]}" "${here[@]}" -n 2 --mca btl_uct_report 1 "${@:3}" "$2" 2>&1 | tr -d '\0'
+)
 
 # Whether a job's output has the plugin's own counts of messages and one-sided operations.
 shows_our_counts() {

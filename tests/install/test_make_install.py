@@ -1,11 +1,14 @@
 """`make demo`, `make install` and `make uninstall`."""
 
+import re
+import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from rig import CONDA, DEBIAN12, DEBIAN13, Host
+from rig import CONDA, DEBIAN12, DEBIAN13, HOSTS, ROOT, Btl, Fabric, Host, Job
 from tests.install.user import (
     REPORT,
     User,
@@ -15,6 +18,8 @@ from tests.install.user import (
     make,
     printed_lines,
 )
+
+AS_ROOT = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
 
 
 @pytest.fixture
@@ -30,36 +35,74 @@ def test_demo_shows_its_lanes(host: Host, project: Path, tmp_path: Path) -> None
     assert "-----" not in shown
 
 
-@pytest.mark.parametrize(
-    ("host", "built_in", "excluded"),
-    [(DEBIAN12, False, True), (CONDA, True, False), (DEBIAN13, True, True)],
-    ids=["debian12", "conda", "debian13"],
-)
-def test_install_run_and_uninstall(
-    host: Host, built_in: bool, excluded: bool, project: Path, tmp_path: Path
-) -> None:
+def readme_lines() -> list[str]:
+    """The README's block of commands that ends in its mpirun line."""
+    blocks: list[str] = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    return next(block for block in blocks if "--mca btl " in block).splitlines()
+
+
+@pytest.mark.parametrize("host", HOSTS.values(), ids=str)
+def test_install_run_and_uninstall(host: Host, project: Path, tmp_path: Path) -> None:
     user = User(host, tmp_path)
     installed = user.runs(make(project, "install"))
-    assert ("has a built-in btl/uct" in installed.stdout) == built_in
-    assert ('"btl = ^uct' in installed.stdout) == excluded
     assert_stripped(user.home / ".openmpi" / "components")
 
     shutil.rmtree(project / "target")
-    lines = printed_lines(installed)
-    assert len(lines) == 1 + built_in
-    for line in lines:
-        assert_ran_over_the_plugin(user.tries(f"{REPORT} {line}"))
+    assert_ran_over_the_plugin(user.tries(f"export {REPORT}\n{printed_lines(installed)}"))
+    assert_ran_over_the_plugin(
+        user.tries("\n".join([AS_ROOT, f"export {REPORT}", *readme_lines()]))
+    )
 
     user.runs(make(project, "uninstall"))
     assert not list(user.home.iterdir())
+
+
+@pytest.mark.parametrize("host", HOSTS.values(), ids=str)
+def test_the_readmes_lines_reach_other_nodes(host: Host, project: Path, tmp_path: Path) -> None:
+    user = User(host, tmp_path)
+    user.runs(make(project, "install"))
+    *before, launch = readme_lines()
+    listing = "env | grep -E '^(OMPI_MCA|PMIX_MCA|LD_)'"
+    listed = user.runs("\n".join([*before, listing])).stdout
+    variables = dict(line.split("=", 1) for line in listed.splitlines())
+    _, *options, program = shlex.split(launch)
+    job = Job(host, [program], Fabric.TWO_HOSTS, 2, Btl.DEFAULT, launcher_env=variables)
+    assert_ran_over_the_plugin(replace(job, options=[*options, "-x", REPORT], cwd=tmp_path).run())
+
+
+@pytest.mark.parametrize(
+    ("target", "typed", "installs"),
+    [
+        ("", "", False),
+        ("", "n", False),
+        ("install", "", False),
+        ("", "y", True),
+        ("demo", "", True),
+    ],
+)
+def test_packages_are_installed_only_by_consent(
+    target: str, typed: str, installs: bool, project: Path, tmp_path: Path
+) -> None:
+    """There is no compiler, and apt-get only notes that it was called."""
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "apt-get").write_text(f"#!/bin/sh\ntouch {tmp_path}/called\nexit 1\n")
+    (tools / "cargo").write_text("#!/bin/sh\necho cargo 1.99.0\n")
+    for tool in tools.iterdir():
+        tool.chmod(0o755)
+    script = f"printf '{typed}' | PATH={tools}:$PATH ./make -C {project} CC=false {target}"
+    result = User(DEBIAN12, tmp_path).tries(script)
+    assert (tmp_path / "called").exists() == installs, str(result)
+    assert ("Install them now?" in result.stderr) == (target != "demo"), str(result)
+    assert "gcc libc6-dev" in result.stderr
 
 
 def test_another_mpicc_and_folder(project: Path, tmp_path: Path) -> None:
     user = User(CONDA, tmp_path)
     debian_first = "PATH=/usr/bin"
     choices = [f"MPICC={CONDA.tool('mpicc')}", "COMPONENT_DIR=~/my plugins/uct"]
-    (line,) = printed_lines(user.runs(f"{debian_first} {make(project, 'install', *choices)}"))
-    assert_ran_over_the_plugin(user.tries(f"{debian_first} {REPORT} {line}"))
+    lines = printed_lines(user.runs(f"{debian_first} {make(project, 'install', *choices)}"))
+    assert_ran_over_the_plugin(user.tries(f"export {debian_first} {REPORT}\n{lines}"))
 
     notes = user.home / "my plugins" / "notes"
     notes.touch()

@@ -78,8 +78,9 @@ def make(project: Path, *words: str) -> str:
     return shlex.join(["./make", "-C", str(project), *built, *words])
 
 
-def printed_lines(result: Result) -> list[str]:
-    return re.findall(r"^    (.*mpirun .*)$", result.stdout, re.MULTILINE)
+def printed_lines(result: Result) -> str:
+    """The commands that `make install` says to run a job with."""
+    return "\n".join(re.findall(r"^    ((?:\. |.*mpirun ).*)$", result.stdout, re.MULTILINE))
 
 
 def assert_ran_over_the_plugin(result: Result) -> None:
