@@ -38,7 +38,7 @@ class Host:
 
     @property
     def has_built_in_uct(self) -> bool:
-        """Whether its own btl/uct is part of libopen-pal, and not a file that ours can go before."""
+        """Whether its own btl/uct is part of libopen-pal, not a file that ours can go before."""
         return self.series == "5.0" and not (self.components / "mca_btl_uct.so").exists()
 
     def tool(self, name: str) -> Path:
@@ -73,7 +73,7 @@ class Host:
         return path
 
     def compile(self, source: Path, flags: Sequence[str] = STRICT_CFLAGS) -> Path:
-        """Builds a C file or a folder of them, unless they, nearby headers and `flags` are as before."""
+        """Builds a C file or a folder of them, once for each text, nearby headers and `flags`."""
         source = source.resolve()
         sources = sorted(source.glob("*.c")) if source.is_dir() else [source]
         headers = sorted([*sources[0].parent.glob("*.h"), *sources[0].parent.glob("../*.h")])

@@ -33,7 +33,7 @@ class Fabric(StrEnum):
     TWO_HOSTS = "two-hosts"
     """The ranks split evenly between two simulated hosts, the default memory domains."""
     DC = "dc_mlx5"
-    """Two hosts with the simulated ConnectX NIC of rig/connectx, whose nic.h lists its variables."""
+    """Two hosts with the simulated ConnectX NIC of rig/connectx, where nic.h has its knobs."""
     RC = "rc_mlx5"
     """The same, with a transport whose endpoints need connection requests."""
 
@@ -131,7 +131,8 @@ class Job:
             timeout=self.timeout + 30,
         )
         seconds = time.monotonic() - start
-        stderr = _LAUNCHER_RACE.sub("", done.stderr)
+        # 5.0's launcher ends each help message with a NUL.
+        stderr = _LAUNCHER_RACE.sub("", done.stderr.replace("\0", ""))
         return Result(shlex.join(command), done.returncode, done.stdout, stderr, seconds)
 
     def _selection(self) -> Settings:

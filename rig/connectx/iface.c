@@ -42,7 +42,7 @@ static LIST_HEAD(, iface) open_ifaces;
 
 static void *run_nic(void *unused)
 {
-    for (;; usleep(2000)) {
+    for (int tick = knob("NIC_TICK", 2000); usleep(tick) == 0;) {
         struct iface *iface;
         pthread_mutex_lock(&open_lock);
         LIST_FOREACH (iface, &open_ifaces, link) {

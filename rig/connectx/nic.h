@@ -8,6 +8,7 @@
  *   NIC_DEVICES    how many devices (1)
  *   NIC_DCIS       the initiators that a dc interface shares among its endpoints (8)
  *   NIC_DELAY      the most polls before an operation completes (20)
+ *   NIC_TICK       the microseconds after which it goes on without being polled (2000)
  *   NIC_REFUSE     the percentage of operations that are refused for no reason (0)
  *   NIC_SEED       for delays and refusals (1)
  *

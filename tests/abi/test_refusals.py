@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from rig import CONDA, DEBIAN12, ROOT, Btl, Host, Result
-from rig.hosts import STRICT_CFLAGS
 from rig.job import Settings
 from tests.abi.tools import output_of
 from tests.mpi.harness import NO_REPORT, Site, assert_stopped
@@ -89,8 +88,7 @@ def test_other_struct_sizes_are_silent_unless_asked_for(debug_plugin: Path) -> N
 
 
 def with_old_ucx(host: Host) -> Settings:
-    flags = (*STRICT_CFLAGS, "-shared", "-fPIC", "-Wl,--as-needed")
-    mock = host.compile(Path(__file__).with_name("old_ucx.c"), flags)
+    mock = host.compile_library(Path(__file__).with_name("old_ucx.c"))
     ours = loading(host, host.plugin().parent)
     return {**ours, "LD_PRELOAD": f"{mock}:{ours['LD_PRELOAD'] or ''}"}
 

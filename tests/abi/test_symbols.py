@@ -27,7 +27,7 @@ def test_libraries_leave_the_choice_of_open_mpi_and_ucx_to_the_host(host: Host) 
         assert "NODELETE" in section
         return set(re.findall(r"Shared library: \[(lib\w+)", section))
 
-    assert needed("mca_btl_uct.so") - {"libgcc_s"} == {"libuct", "libucs", "libucm", "libc"}
+    assert needed("mca_btl_uct.so") - {"libgcc_s"} == {"libc"}
     others = {library.name for library in host.plugin().parent.glob("*.so")} - {"mca_btl_uct.so"}
     assert len(others) == 5
     assert all(needed(other) == {"libc"} for other in others)
@@ -39,7 +39,7 @@ def test_libraries_leave_the_choice_of_open_mpi_and_ucx_to_the_host(host: Host) 
 @each_series
 def test_no_relocation_names_one_of_our_symbols(host: Host) -> None:
     relocations = output_of("readelf", "--relocs", "--wide", host.plugin())
-    assert "uct_query_components" in relocations
+    assert "dlsym" in relocations
     assert not exports(host.plugin()) & set(relocations.split())
 
 
@@ -57,6 +57,6 @@ def test_nothing_binds_to_the_stock_btl(host: Host, btl: Btl, tmp_path: Path) ->
 
     trace = "".join(file.read_text() for file in tmp_path.glob("trace.*"))
     ours = re.findall(r"binding file \S+/mca_btl_uct\.so \S+ to (\S+) .*symbol `(\w+)'", trace)
-    assert "uct_query_components" in {symbol for _, symbol in ours}
+    assert "dlsym" in {symbol for _, symbol in ours}
     definers = {Path(file).name for file, symbol in ours if symbol.startswith("mca_btl_uct_")}
     assert definers <= {"mca_btl_uct.so"}

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from rig import Btl, RigError
 from tests.conformance import expected
@@ -43,6 +44,7 @@ def _arguments() -> argparse.Namespace:
     add("--timeout", type=float, help="seconds for each test, in place of its own limit")
     add("--long", action="store_true", help="also the tests that take up to two minutes each")
     add("--control", action="store_true", help="run on Open MPI's own BTLs, to find a cause")
+    add("--expected", type=Path, default=expected.LIST, help="another list of failures")
     add("--list", action="store_true", help="fetch, build and name the tests, and run none")
     return parser.parse_args()
 
@@ -87,7 +89,7 @@ def _check_names(failures: Sequence[Failure], suites: Iterable[str]) -> None:
     for suite in suites:
         listed = {name for failure in failures if failure.suite == suite for name in failure.tests}
         if unknown := listed - {test.name for test in SUITES[suite].tests()}:
-            raise RigError(f"{expected.LIST} names tests that {suite} lacks: {sorted(unknown)}")
+            raise RigError(f"tests are listed that {suite} lacks: {sorted(unknown)}")
 
 
 def main() -> int:
@@ -101,7 +103,7 @@ def main() -> int:
         print("\n".join(f"{suite}: {t.name}" for suite, tests in chosen.items() for t in tests))
         return 0
 
-    failures = expected.load()
+    failures = expected.load(args.expected)
     _check_names(failures, chosen)
     btl = Btl.CONTROL if args.control else Btl.OURS
     mca, env = dict(args.mca), dict(pair.split("=", 1) for pair in args.env)

@@ -30,9 +30,9 @@ class Failure:
 
     def __post_init__(self) -> None:
         for field, named, valid in [
-            ("suite", [self.suite], SUITES),
-            ("hosts", self.hosts, HOSTS),
-            ("paths", self.paths, PATHS),
+            ("suite", [self.suite], list(SUITES)),
+            ("hosts", self.hosts, list(HOSTS)),
+            ("paths", self.paths, list(PATHS)),
         ]:
             if not named or not set(named) <= set(valid):
                 raise ValueError(f"{field} is {named}; valid values: {', '.join(valid)}")
@@ -52,7 +52,7 @@ class Failure:
         return alike and re.search(self.says, outcome.output) is not None
 
 
-def load(path: Path = LIST) -> list[Failure]:
+def load(path: Path) -> list[Failure]:
     failures = []
     for entry in tomllib.loads(path.read_text()).get("failure", []):
         try:

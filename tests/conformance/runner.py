@@ -14,11 +14,13 @@ HOSTS = {host.name: host for host in (DEBIAN12, CONDA)}
 PATHS = {fabric.value: fabric for fabric in (Fabric.SHM, Fabric.TCP)}
 HANG = "hang"
 
+_CONTROL = {"osc": "^ucx", "osc_rdma_max_attach": "1024"}
 _SIGNAL = re.compile(r"Signal: [\w ]+ \((\d+)\)|Caught signal (\d+)|exited on\s+signal (\d+)")
-# A message of ours other than the report, or a backtrace whose innermost frame, after that of the
-# signal and those in libc, is ours.
+# A message of ours, other than the report and the news that a failed rank has gone. Or a backtrace
+# whose innermost frame outside libc is ours.
 _OUR_FAULT = re.compile(
-    r"^btl/uct: (?!version |lane |not used: |rank \d+ (?:to|counts:) )"
+    r"^btl/uct: (?!version |lane |not used: |rank \d+ (?:to|counts:) |collectives: |communicator "
+    r"|Cannot reach rank \d+ over )"
     r"|\[ 0\] \S*libc\.so.*\n(?:.*\[ ?\d+\] \S*libc\.so.*\n)*.*\[ ?\d+\] \S*btl_uct",
     re.MULTILINE,
 )
@@ -65,7 +67,7 @@ class Setting:
     def run(self, suite: str, test: Test, timeout: float) -> Outcome:
         # Shared windows need osc/sm; the priority keeps every other window on osc/rdma.
         mca = {"mpi_yield_when_idle": "1", "osc_rdma_priority": "101"}
-        mca |= {"osc": "rdma,sm", **SUITES[suite].mca} if self.btl is Btl.OURS else {"osc": "^ucx"}
+        mca |= {"osc": "rdma,sm", **SUITES[suite].mca} if self.btl is Btl.OURS else _CONTROL
         # Debian's programs find conda's libmpi through the library path.
         env = {"LD_LIBRARY_PATH": str(self.host.prefix / "lib"), **test.env, **self.env}
         log = self.log(suite, test)

@@ -13,22 +13,26 @@ from typing import TypedDict, Unpack
 
 import pytest
 
-from rig import CONDA, DEBIAN12, Btl, Fabric, Host, Job, Result
+from rig import CONDA, HOSTS, OWN, Btl, Fabric, Host, Job, Result
 from rig.job import Settings
 
 PROGRAMS = Path(__file__).parent / "programs"
 UNDER_TEST = Btl(os.environ.get("TEST_BTL", Btl.OURS))
 PLUGIN_UNDER_TEST = UNDER_TEST in (Btl.OURS, Btl.UCTRS)
 
-MAIN_HOSTS = (DEBIAN12, CONDA)
+MAIN_HOSTS = (OWN, CONDA)
+ALL_HOSTS = tuple(HOSTS.values())
+WITH_5_0 = tuple(host for host in MAIN_HOSTS if host.series == "5.0")
 MAIN_FABRICS = (Fabric.SHM, Fabric.TCP, Fabric.TWO_HOSTS)
 ONE_HOST = (Fabric.SHM, Fabric.TCP)
+NICS = (Fabric.DC, Fabric.RC)
+RING_PATHS = ("store", "hint")
 FLAVOURS = ("created", "allocated", "dynamic")
 
 NO_REPORT: Settings = {"btl_uct_report": None}
 
-ARRAYS_BY_GET_AND_PUT: Settings = {"osc_rdma_network_max_amo": 0}
-"""Before 4.1.5, osc/rdma unpacks what atomics fetch for a derived type from the wrong address."""
+ACCUMULATES_BY_ATOMICS: Settings = {"osc_rdma_network_max_amo": 32}
+"""The host's own default. Before 4.1.5 the plugin's makes accumulates gets and puts."""
 
 LOST_HELP = r"ORTE_ERROR_LOG: .*show_help\.c"
 """What Debian 12's mpirun often prints in place of a message of the host's own."""
@@ -52,9 +56,15 @@ class Site:
 
     host: Host
     fabric: Fabric = Fabric.SHM
+    rings: str | None = None
+    """One of `RING_PATHS`. Otherwise each series has its own, so that both run on any processor."""
 
     def __str__(self) -> str:
-        return f"{self.host}-{self.fabric}"
+        return "-".join(str(part) for part in (self.host, self.fabric, self.rings) if part)
+
+    @property
+    def ring_path(self) -> str:
+        return self.rings or RING_PATHS[self.host.series == "5.0"]
 
     @property
     def lane(self) -> str:
@@ -66,6 +76,8 @@ class Site:
             Fabric.SYSV: "sysv/memory",
             Fabric.TCP: "tcp/lo",
             Fabric.TWO_HOSTS: "tcp/eth0",
+            Fabric.DC: "dc_mlx5/mlx5_0:1",
+            Fabric.RC: "rc_mlx5/mlx5_0:1",
         }[self.fabric]
 
     def program(self, name: str) -> Path:
@@ -76,7 +88,8 @@ class Site:
         name, *cases = line.split()
         ranks = 4 if self.fabric is Fabric.TWO_HOSTS else 2
         argv = [*wrapper, self.program(name), *cases]
-        return replace(Job(self.host, argv, self.fabric, ranks, UNDER_TEST), **options)
+        job = replace(Job(self.host, argv, self.fabric, ranks, UNDER_TEST), **options)
+        return replace(job, mca={"btl_uct_ring_prefetch": self.ring_path, **job.mca})
 
     def run(
         self, line: str, wrapper: Sequence[str | Path] = (), **options: Unpack[Options]
@@ -103,6 +116,33 @@ def on(
     """Runs a test once for each `site`."""
     sites = [Site(host, fabric) for host in hosts for fabric in fabrics]
     return pytest.mark.parametrize("site", sites, ids=str)
+
+
+def on_both_ring_paths(fabrics: Sequence[Fabric] = (Fabric.SHM,)) -> pytest.MarkDecorator:
+    """Like `on`, and twice where the fabric has rings."""
+    sites = [
+        Site(host, fabric, rings)
+        for host in MAIN_HOSTS
+        for fabric in fabrics
+        for rings in ([None] if fabric is Fabric.TCP else RING_PATHS)
+    ]
+    return pytest.mark.parametrize("site", sites, ids=str)
+
+
+class KnownFaultError(Exception):
+    """A job failed in the very way that docs/limits.md describes."""
+
+
+def known_fault(reason: str) -> pytest.MarkDecorator:
+    """The test must end in `KnownFaultError`. Once it passes instead, the mark has to go."""
+    return pytest.mark.xfail(strict=True, raises=KnownFaultError, reason=reason)
+
+
+def assert_passed_but_for(fault: str, result: Result, line: str) -> None:
+    """Raises `KnownFaultError` if the job failed and said something that matches `fault`."""
+    if result.status != 0 and re.search(fault, " ".join(result.stderr.split())):
+        raise KnownFaultError(str(result))
+    assert_passed(result, line)
 
 
 def each_flavour(*cases: str) -> str:
@@ -154,10 +194,3 @@ def assert_said_once(result: Result, pattern: str) -> None:
     lines = [line for line in result.stderr.splitlines() if re.search(pattern, line)]
     assert lines, f"no line matches {pattern!r}\n{result}"
     assert len({re.sub(r"\d+", "", line) for line in lines}) == len(lines), str(result)
-
-
-def assert_passed_or_explained(result: Result, line: str, *patterns: str) -> None:
-    if result.status == 0:
-        assert_passed(result, line)
-    else:
-        assert_stopped(result, *patterns)

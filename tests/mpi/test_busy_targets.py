@@ -1,12 +1,12 @@
 """The helper thread, which serves one-sided operations while a rank is outside MPI."""
 
 from rig import Fabric
-from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, each_flavour, on
+from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, each_flavour, on, on_both_ring_paths
 
 HELPER = {"btl_uct_async_progress": 1}
 
 
-@on([*MAIN_FABRICS, Fabric.POSIX])
+@on_both_ring_paths([*MAIN_FABRICS, Fabric.POSIX])
 def test_operations_finish_before_the_target_returns(site: Site) -> None:
     site.passes(f"busy {each_flavour('in_epoch')}", "helper_served", mca=HELPER)
 

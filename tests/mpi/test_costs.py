@@ -3,12 +3,16 @@
 import pytest
 
 from benches.instructions import count
-from rig import CONDA, Job
+from rig import Job
+from rig.job import Settings
+from tests.mpi.harness import ALL_HOSTS, Site, on
 
 
+@on(hosts=ALL_HOSTS)
 @pytest.mark.parametrize("rings", [0, 16])
-def test_small_message_neither_allocates_nor_locks(rings: int) -> None:
-    costs = count(Job(CONDA, [], mca={"btl_uct_node_rings": rings}))
-    for side, cost in costs.items():
+@pytest.mark.parametrize("call", ["MPI_Send", "MPI_Isend"])
+def test_small_message_neither_allocates_nor_locks(site: Site, rings: int, call: str) -> None:
+    mca: Settings = {"btl_uct_node_rings": rings, "btl_uct_ring_prefetch": site.ring_path}
+    for side, cost in count(Job(site.host, [], mca=mca), call=call).items():
         assert sum(cost.allocations.values()) == 0, (side, cost)
         assert cost.bus_events["BTL"] == 0, (side, cost)

@@ -2,14 +2,17 @@
 
 import pytest
 
-from rig import Fabric
+from rig import CONDA, DEBIAN12, Fabric
 from tests.mpi.harness import (
     NO_REPORT,
     ONE_HOST,
+    WITH_5_0,
     Site,
-    assert_passed_or_explained,
+    assert_lane,
+    assert_passed_but_for,
     assert_said_once,
     assert_stopped,
+    known_fault,
     on,
 )
 
@@ -53,9 +56,8 @@ def test_stopped_peer_is_not_declared_dead(site: Site) -> None:
 
 @on([Fabric.POSIX, Fabric.TCP])
 def test_full_descriptor_table(site: Site) -> None:
-    line = "faults no_descriptors"
-    result = site.run(line, mca=IMPATIENT, timeout=20)
-    assert_passed_or_explained(result, line, "rank 1", site.lane, "(?i)open files|descriptor")
+    result = site.run("faults no_descriptors", mca=IMPATIENT, timeout=20)
+    assert_stopped(result, "rank 1", site.lane, "(?i)open files|descriptor")
 
 
 @on([Fabric.POSIX])
@@ -64,15 +66,36 @@ def test_full_dev_shm_at_start(site: Site) -> None:
     assert_stopped(result, site.lane, NO_SPACE)
 
 
-@on()
+@on(hosts=[DEBIAN12])
 def test_full_dev_shm_with_the_default_domains(site: Site) -> None:
-    """UCX 1.22 hides posix then, and the other lanes serve. UCX 1.13 fails to open it."""
     result = site.run("hello messages", launcher_env={"SHM_SIZE": "8k"}, timeout=20)
-    assert_passed_or_explained(result, "hello messages", "posix/memory", NO_SPACE)
+    assert_stopped(result, "posix/memory", NO_SPACE)
+
+
+@on(hosts=[CONDA])
+def test_full_dev_shm_where_ucx_then_hides_posix(site: Site) -> None:
+    assert_lane(site.passes("hello messages", launcher_env={"SHM_SIZE": "8k"}), "messages sysv")
 
 
 @on([Fabric.POSIX])
 def test_dev_shm_fills_up_later(site: Site) -> None:
-    line = "faults no_shared_memory"
-    result = site.run(line, mca=IMPATIENT, launcher_env={"SHM_SIZE": "200m"}, timeout=20)
-    assert_passed_or_explained(result, line, site.lane, NO_SPACE)
+    site.passes("faults no_shared_memory", launcher_env={"SHM_SIZE": "200m"})
+
+
+@known_fault("UCT's tcp gives a connection up before btl_uct_peer_timeout")
+@on([Fabric.TWO_HOSTS])
+def test_outage_shorter_than_the_timeout(site: Site) -> None:
+    line = "faults outage:5.5"
+    env = {"OUTAGE": "ip link set eth0 down && sleep 11 && ip link set eth0 up"}
+    result = site.run(line, ranks=2, env=env, mca={"btl_uct_peer_timeout": 30})
+    assert_passed_but_for("Cannot reach rank . over tcp/eth0", result, line)
+
+
+@on(ONE_HOST, WITH_5_0)
+@pytest.mark.parametrize("operation", ["receive", "send"])
+def test_fault_tolerant_job_survives_a_rank(site: Site, operation: str) -> None:
+    line = f"5.0/recovery shrink:{operation}"
+    result = site.run(line, ranks=3, options=["--with-ft", "ulfm"])
+    assert f"ok shrink:{operation}" in result.stdout, str(result)
+    assert sorted(result.counts) == [0, 1], str(result)
+    assert "WRONG" not in result.stderr, str(result)

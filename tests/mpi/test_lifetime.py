@@ -4,14 +4,19 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rig import DEBIAN12, Btl, Fabric
+import pytest
+
+from rig import DEBIAN12, Btl, Fabric, Result
 from tests.mpi.harness import (
-    LOST_HELP,
     MAIN_FABRICS,
     NO_REPORT,
     ONE_HOST,
+    WITH_5_0,
     Site,
-    assert_passed_or_explained,
+    assert_counted,
+    assert_passed,
+    assert_passed_but_for,
+    known_fault,
     on,
 )
 
@@ -39,11 +44,13 @@ def test_lone_rank(site: Site) -> None:
 
 
 @on()
-def test_lone_rank_without_self_or_without_a_domain(site: Site) -> None:
-    line = "hello messages window"
-    for mca in ({"btl": "uct"}, {"btl_uct_memory_domains": "none"}):
-        result = site.run(line, ranks=1, mca=mca, timeout=20)
-        assert_passed_or_explained(result, line, f"(?i)reach|MPI_ERR|{LOST_HELP}")
+def test_lone_rank_needs_no_self(site: Site) -> None:
+    site.passes("hello messages window", ranks=1, mca={"btl": "uct"})
+
+
+@on()
+def test_lone_rank_needs_no_domain(site: Site) -> None:
+    site.passes("hello messages", counting="", ranks=1, mca={"btl_uct_memory_domains": "none"})
 
 
 @on()
@@ -54,15 +61,38 @@ def test_64_ranks(site: Site) -> None:
     assert len(result.report) <= 64 + 20, str(result)
 
 
-@on(ONE_HOST)
-def test_spawn(site: Site) -> None:
-    options = ["--oversubscribe"]
+def _spawning(site: Site, line: str) -> Result:
     # 5.0 gives spawned ranks the launcher's environment, and not what -x adds to it.
     stub = {"LD_PRELOAD": str(site.host.plugin("libbtl_uct_preload.so"))}
-    inherited = stub if site.host.series == "5.0" else {}
+    inherited = stub if site.host.has_built_in_uct else {}
     mca = {"mpi_yield_when_idle": 1}
-    result = site.passes("spawn parent", options=options, mca=mca, launcher_env=inherited)
+    return site.run(line, options=["--oversubscribe"], mca=mca, launcher_env=inherited)
+
+
+@on(ONE_HOST)
+def test_spawn(site: Site) -> None:
+    result = _spawning(site, "spawn parent")
+    assert_passed(result, "spawn parent")
+    assert_counted(result, "sends receives")
     assert "ok child" in result.stdout, str(result)
+
+
+@known_fault("links to ended children are kept")
+@on()
+def test_ended_children_leave_nothing_in_their_parent(site: Site) -> None:
+    line = "spawn generations"
+    assert_passed_but_for("descriptors rose from", _spawning(site, line), line)
+
+
+@on(MAIN_FABRICS, WITH_5_0)
+@pytest.mark.parametrize("sessions", [1, 3])
+def test_sessions_in_turn(site: Site, sessions: int) -> None:
+    site.passes(f"5.0/sessions in_turn:{sessions}", ranks=2)
+
+
+@on(MAIN_FABRICS, WITH_5_0)
+def test_a_later_session_turns_threads_on(site: Site) -> None:
+    site.passes("5.0/sessions late_threads", ranks=2, mca={"mpi_yield_when_idle": 1})
 
 
 def _first_owner(error: ElementTree.Element) -> str:

@@ -5,12 +5,11 @@ import sys
 
 import pytest
 
-from rig import CONDA, DEBIAN12, DEBIAN13, Btl, Fabric
-from tests.mpi.harness import MAIN_FABRICS, Site, assert_lane, each_flavour, on
+from rig import CONDA_416, CONDA_503, DEBIAN13, Btl, Fabric
+from tests.mpi.harness import ALL_HOSTS, MAIN_FABRICS, Site, assert_lane, each_flavour, on
 
 HELLO = "hello messages window"
 EVERYTHING = "sends puts gets atomics"
-ALL_HOSTS = (DEBIAN12, CONDA, DEBIAN13)
 
 # Like mpi4py, this loads libmpi late and with RTLD_LOCAL.
 PYTHON_PROGRAM = """
@@ -34,6 +33,13 @@ def test_second_name(site: Site) -> None:
 @on([Fabric.SYSV])
 def test_settings_apply_under_the_second_name(site: Site) -> None:
     assert_lane(site.passes(HELLO, EVERYTHING, btl=Btl.UCTRS), "messages sysv/memory")
+
+
+@on(hosts=ALL_HOSTS)
+@pytest.mark.parametrize("btl", [Btl.OURS, Btl.UCTRS])
+def test_chosen_through_the_tool_interface(site: Site, btl: Btl) -> None:
+    env = {"CHOSEN_BTL": "self,uctrs" if btl is Btl.UCTRS else "self,uct"}
+    site.passes("chosen message", btl=btl, mca={"btl": None}, env=env)
 
 
 @on()
@@ -70,9 +76,9 @@ def test_installed_but_not_asked_for(site: Site, mca: dict[str, str]) -> None:
     assert _complaints(installed.stderr) == _complaints(without.stderr)
 
 
-@on(MAIN_FABRICS, [DEBIAN13])
-def test_the_same_binary_on_debian13(site: Site) -> None:
+@on(MAIN_FABRICS, [DEBIAN13, CONDA_416, CONDA_503])
+def test_the_same_binary_on_other_releases(site: Site) -> None:
     site.passes("messages scale=10 sizes strided ordering back_pressure unattended")
     site.passes(f"rma scale=10 sizes {each_flavour('epochs')}", "puts gets")
-    site.passes("atomics scale=10 operations swaps counters locks", "atomics")
+    site.passes("atomics scale=10 operations arrays swaps counters locks", "atomics")
     site.passes("threads scale=10 first_contact:4 transfers:4", mca={"mpi_yield_when_idle": 1})

@@ -3,7 +3,15 @@
 import pytest
 
 from rig import Fabric
-from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, assert_lane, on
+from tests.mpi.harness import (
+    MAIN_FABRICS,
+    ONE_HOST,
+    Site,
+    assert_lane,
+    assert_said,
+    on,
+    on_both_ring_paths,
+)
 
 SMALL_SEGMENTS = {
     "UCX_POSIX_SEG_SIZE": 1024,
@@ -13,14 +21,16 @@ SMALL_SEGMENTS = {
 }
 
 
-@on([Fabric.SHM, Fabric.SYSV])
+@on_both_ring_paths([Fabric.SHM, Fabric.SYSV])
 @pytest.mark.parametrize("rings", [0, 16])
 def test_rings_are_used_unless_turned_off(site: Site, rings: int) -> None:
     result = site.passes("messages scale=10 ordering bursts", mca={"btl_uct_node_rings": rings})
     assert (result.total["rings"] > 0) == (rings > 0), str(result)
+    if rings:
+        assert_said(result, f"lane rings: prefetch by {site.ring_path}")
 
 
-@on([Fabric.SHM, Fabric.POSIX, Fabric.SYSV, Fabric.POSIX_CMA, Fabric.TCP])
+@on_both_ring_paths([Fabric.SHM, Fabric.POSIX, Fabric.SYSV, Fabric.POSIX_CMA, Fabric.TCP])
 def test_every_size(site: Site) -> None:
     result = site.passes("messages sizes strided synchronous")
     assert_lane(result, f"messages {site.lane}")
@@ -39,12 +49,12 @@ def test_small_segments(site: Site) -> None:
     site.passes(f"messages scale=25 sizes strided ordering {sizes}", env=SMALL_SEGMENTS)
 
 
-@on(MAIN_FABRICS)
+@on_both_ring_paths(MAIN_FABRICS)
 def test_order_holds_under_back_pressure(site: Site) -> None:
     site.passes("messages ordering back_pressure bursts", counting="sends receives queued")
 
 
-@on(MAIN_FABRICS)
+@on_both_ring_paths(MAIN_FABRICS)
 def test_completed_call_needs_no_further_call(site: Site) -> None:
     site.passes("messages unattended")
 

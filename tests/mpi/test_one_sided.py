@@ -5,7 +5,17 @@ ones raise the counters.
 """
 
 from rig import Fabric
-from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, Site, assert_lane, each_flavour, on
+from tests.mpi.harness import (
+    LOST_HELP,
+    MAIN_FABRICS,
+    ONE_HOST,
+    Site,
+    assert_lane,
+    assert_stopped,
+    each_flavour,
+    on,
+    on_both_ring_paths,
+)
 from tests.mpi.test_messages import SMALL_SEGMENTS
 
 TRANSFERS = "puts put_bytes gets get_bytes served"
@@ -33,7 +43,7 @@ def test_small_segments(site: Site) -> None:
     site.passes("rma scale=25 sizes epochs strided many", TRANSFERS, env=SMALL_SEGMENTS)
 
 
-@on([*MAIN_FABRICS, Fabric.SYSV])
+@on_both_ring_paths([*MAIN_FABRICS, Fabric.SYSV])
 def test_every_epoch_on_every_flavour(site: Site) -> None:
     site.passes(f"rma {each_flavour('epochs', 'strided', 'many')}", TRANSFERS)
 
@@ -51,7 +61,29 @@ def test_cma_forbidden(site: Site) -> None:
 
 @on(MAIN_FABRICS)
 def test_attach_and_detach_at_random(site: Site) -> None:
-    site.passes("registration attached", "gets", mca={"osc_rdma_max_attach": 512})
+    site.passes("registration attached", "gets")
+
+
+@on(MAIN_FABRICS)
+def test_a_thousand_buffers_are_attached(site: Site) -> None:
+    site.passes("registration many_attached:1000", "gets")
+
+
+@on()
+def test_the_users_limit_on_attached_buffers_stands(site: Site) -> None:
+    result = site.run("registration many_attached:9", mca={"osc_rdma_max_attach": 8})
+    assert_stopped(result, f"MPI_ERR_RMA_ATTACH|{LOST_HELP}")
+    site.passes("registration many_attached:8", "gets", mca={"osc_rdma_max_attach": 8})
+
+
+@on(MAIN_FABRICS)
+def test_get_outlives_the_buffer_that_shares_its_page(site: Site) -> None:
+    site.passes("registration page_mate_detached", "gets", ranks=2)
+
+
+@on(MAIN_FABRICS)
+def test_nothing_fits_an_empty_window(site: Site) -> None:
+    site.passes("rma empty")
 
 
 @on(ONE_HOST)

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from rig import CONDA, DEBIAN12, DEBIAN13, Fabric, Host
-from tests.mpi.harness import Site, assert_said, on
+from rig import CONDA, CONDA_416, CONDA_503, DEBIAN12, DEBIAN13, Fabric, Host
+from tests.mpi.harness import ACCUMULATES_BY_ATOMICS, Site, assert_said, on
 
 HELLO = "hello messages window"
 
@@ -23,8 +23,10 @@ COUNTERS = (
         (DEBIAN12, "Open MPI 4.1.4, UCX 1.13"),
         (CONDA, "Open MPI 5.0.11, UCX 1.22"),
         (DEBIAN13, "Open MPI 5.0.7, UCX 1.18"),
+        (CONDA_416, "Open MPI 4.1.6, UCX 1.22"),
+        (CONDA_503, "Open MPI 5.0.3, UCX 1.16"),
     ],
-    ids=["debian12", "conda", "debian13"],
+    ids=str,
 )
 def test_report_names_the_loaded_versions(host: Host, versions: str) -> None:
     result = Site(host).passes(HELLO)
@@ -54,4 +56,4 @@ def test_every_rank_reports_at_level_2(site: Site) -> None:
 @on()
 def test_counters_are_performance_variables(site: Site) -> None:
     exist = " ".join(f"exists:{name}" for name in COUNTERS.split())
-    site.passes(f"pvars {exist} messages one_sided leave")
+    site.passes(f"pvars {exist} messages one_sided leave", mca=ACCUMULATES_BY_ATOMICS)

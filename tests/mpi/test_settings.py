@@ -1,5 +1,6 @@
 """No setting hangs or crashes a job, and a wrong one is named."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from tests.mpi.harness import (
     ONE_HOST,
     Site,
     assert_lane,
-    assert_passed_or_explained,
+    assert_said,
     assert_said_once,
     assert_stopped,
     on,
@@ -35,6 +36,12 @@ UNREACHABLE = f"(?i)reach|{LOST_HELP}"
         ("connection_domains", "tpc", "tcp"),
         ("num_contexts_per_module", "1000", "64"),
         ("num_contexts_per_module", "-7", "64"),
+        ("eager_limit", "abc", "128 to"),
+        ("eager_limit", "12kk", "128 to"),
+        ("max_send_size", "1.5", "128 to"),
+        ("latency", "fast", "4294967295"),
+        ("flags", "sned", "send,put"),
+        ("ring_prefetch", "often", "store"),
     ],
 )
 def test_wrong_value_is_named_once(site: Site, parameter: str, value: str, valid: str) -> None:
@@ -48,6 +55,50 @@ def test_wrong_value_is_named_once(site: Site, parameter: str, value: str, valid
 def test_device_that_only_other_nodes_may_have_is_a_warning(site: Site) -> None:
     result = site.passes(HELLO, ranks=4, mca={"btl_uct_memory_domains": "posix,mlx5_77"})
     assert_said_once(result, "mlx5_77")
+    assert_said(result, "btl/uct: Warning: .*mlx5_77.* The job goes on")
+
+
+@on()
+@pytest.mark.parametrize(
+    ("name", "valid"),
+    [
+        ("btl_uct_memory_domain", "btl_uct_memory_domains"),
+        ("btl_uctrs_reprot", "btl_uct_report"),
+        ("coll_uct_priorty", "coll_uct_priority"),
+    ],
+)
+def test_wrong_name_stops_the_job(site: Site, name: str, valid: str) -> None:
+    result = site.run(HELLO, mca={**NO_REPORT, name: "posix"}, timeout=20)
+    assert_stopped(result, name.replace("uctrs", "uct") + " is set", valid)
+
+
+@on()
+@pytest.mark.parametrize("typed", ["1.5M", "1536k", "1536 KiB", "0x180000", "1572864"])
+def test_size_as_people_type_it(site: Site, typed: str) -> None:
+    """A message of 300,000 bytes is got unless it fits the eager limit."""
+    mca = {"btl_uct_eager_limit": typed, "btl_uct_max_send_size": typed}
+    assert site.passes("hello messages", mca=mca).total["gets"] == 0
+    assert site.passes("hello messages", "gets").total["gets"] == 2
+
+
+@on()
+def test_command_line_beats_a_file_under_either_name(site: Site, tmp_path: Path) -> None:
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi" / "mca-params.conf").write_text("btl_uctrs_memory_domains = posix\n")
+    mca = {"btl_uct_memory_domains": "sysv"}
+    assert_lane(site.passes(HELLO, mca=mca, launcher_env={"HOME": str(tmp_path)}), "messages sysv")
+
+
+@on()
+def test_message_is_text_and_needs_no_file(site: Site, tmp_path: Path) -> None:
+    """A file in a temporary folder could be another user's."""
+    trace = ["strace", "-ff", "-e", "trace=%file", "-o", str(tmp_path / "trace")]
+    mca = {**NO_REPORT, "btl_uct_memory_domains": "posix,mlx5_7%n%s"}
+    result = site.passes("hello messages", "", trace, mca=mca, env={"TMPDIR": "/tmp/elsewhere"})
+    assert_said(result, "mlx5_7%n%s")
+    calls = "".join(file.read_text() for file in tmp_path.glob("trace.*"))
+    assert "mca_btl_uct.so" in calls
+    assert not re.findall(r'"/tmp/elsewhere.*|.*help-.*uct.*', calls)
 
 
 LIMITS = (
@@ -62,21 +113,42 @@ LIMITS = (
 )
 EXTREMES: dict[str, dict[str, int]] = {
     "all-zero": dict.fromkeys(LIMITS, 0),
-    "all-one": dict.fromkeys(LIMITS, 1),
-    "all-small": dict.fromkeys(LIMITS, 100),
-    "all-huge": dict.fromkeys(LIMITS, 2**40),
     "eager-above-max-send": {"eager_limit": 2**20, "max_send_size": 1000},
-    "send-only": {"flags": 1, "atomic_flags": 0},
-    "alignments": {"put_alignment": 4096, "get_alignment": 3},
+    "least": {**dict.fromkeys(LIMITS, 1024), "eager_limit": 128, "max_send_size": 128},
+    "most": {**dict.fromkeys(LIMITS, 2**40), "eager_limit": 2**24, "max_send_size": 2**24},
 }
 
 
 @on(ONE_HOST)
 @pytest.mark.parametrize("extreme", EXTREMES)
 def test_extreme_generic_limits(site: Site, extreme: str) -> None:
-    mca = {f"btl_uct_{name}": value for name, value in EXTREMES[extreme].items()}
-    result = site.run(HELLO, mca=mca, timeout=20)
-    assert_passed_or_explained(result, HELLO, "|".join([*mca, "MPI_ERR_WIN", LOST_HELP]))
+    site.passes(HELLO, mca={f"btl_uct_{name}": value for name, value in EXTREMES[extreme].items()})
+
+
+@on()
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("eager_limit", 1),
+        ("eager_limit", 2**40),
+        ("max_send_size", 100),
+        ("max_send_size", 2**40),
+        ("put_limit", 100),
+        ("get_limit", 1),
+        ("rdma_pipeline_frag_size", 100),
+        ("put_alignment", 4096),
+        ("get_alignment", 3),
+    ],
+)
+def test_generic_limit_out_of_range(site: Site, name: str, value: int) -> None:
+    result = site.run(HELLO, mca={f"btl_uct_{name}": value}, timeout=20)
+    assert_stopped(result, f"btl_uct_{name} is .?{value}", "Valid values")
+
+
+@on(ONE_HOST)
+def test_flags_leave_only_sends(site: Site) -> None:
+    result = site.passes("hello messages", mca={"btl_uct_flags": 1, "btl_uct_atomic_flags": 0})
+    assert result.total["gets"] == result.total["puts"] == 0, str(result)
 
 
 @on(hosts=[DEBIAN12])

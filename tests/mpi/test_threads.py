@@ -5,7 +5,14 @@ import re
 import pytest
 
 from rig import Fabric
-from tests.mpi.harness import MAIN_FABRICS, ONE_HOST, PLUGIN_UNDER_TEST, Site, on
+from tests.mpi.harness import (
+    ACCUMULATES_BY_ATOMICS,
+    MAIN_FABRICS,
+    ONE_HOST,
+    PLUGIN_UNDER_TEST,
+    Site,
+    on,
+)
 
 EVERYTHING = "threads first_contact:4 messages:4 transfers:4 foreign_flush:6 counter:4"
 COUNTERS = "sends puts gets atomics"
@@ -18,7 +25,7 @@ YIELDING = {"mpi_yield_when_idle": 1}
 @pytest.mark.parametrize(("contexts", "bound"), [(1, 1), (4, 1), (4, 0), (0, 1), (0, 0)])
 def test_messages_and_one_sided(site: Site, contexts: int, bound: int) -> None:
     mca = {"btl_uct_num_contexts_per_module": contexts, "btl_uct_bind_threads_to_contexts": bound}
-    result = site.passes(EVERYTHING, COUNTERS, mca=YIELDING | mca)
+    result = site.passes(EVERYTHING, COUNTERS, mca={**YIELDING, **ACCUMULATES_BY_ATOMICS, **mca})
     if contexts and PLUGIN_UNDER_TEST:
         for counts in result.counts.values():
             assert min(contexts, 2) <= counts["contexts"] <= contexts, str(result)
@@ -44,3 +51,9 @@ def test_put_rate_does_not_collapse_as_threads_rise(site: Site) -> None:
     result = site.passes("threads rate:1 rate:4 rate:16", "puts", mca=mca)
     alone, *crowded = map(int, re.findall(r"(\d+) puts/s", result.stdout))
     assert min(crowded) > alone / 20, str(result)
+
+
+@on([Fabric.TWO_HOSTS])
+def test_beside_the_progress_thread_of_btl_tcp(site: Site) -> None:
+    mca = {"btl": "self,uct,tcp", "btl_uct_memory_domains": "posix", "btl_tcp_progress_thread": "1"}
+    site.passes("messages everyone scale=10 sizes", mca=mca)

@@ -4,8 +4,6 @@ from rig import Fabric, Host
 from rig.guest import Guest
 from tests.mpi.harness import (
     NO_REPORT,
-    assert_passed_or_explained,
-    assert_said,
     assert_said_once,
     assert_stopped,
 )
@@ -28,8 +26,7 @@ def test_too_little_locked_memory_to_start(guest: Guest, host: Host) -> None:
 def test_too_little_locked_memory_for_a_window(guest: Guest, host: Host) -> None:
     line = "faults no_locked_memory"
     result = Cluster(guest, host).run(line, UNPRIVILEGED, mca=NO_REPORT, timeout=60)
-    assert_passed_or_explained(result, line)
-    assert_said(result, "rxe0", "ulimit -l")
+    assert_stopped(result, "rxe0", "ulimit -l")
 
 
 @both_hosts

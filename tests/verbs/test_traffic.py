@@ -4,7 +4,7 @@ import pytest
 
 from rig import CONDA, DEBIAN12, Fabric, Host
 from rig.guest import Guest
-from tests.mpi.harness import ARRAYS_BY_GET_AND_PUT, assert_lane, each_flavour
+from tests.mpi.harness import assert_lane, each_flavour
 from tests.verbs.harness import (
     NATIVE,
     Cluster,
@@ -46,8 +46,7 @@ def test_atomics(guest: Guest, host: Host) -> None:
 
 @both_hosts
 def test_get_accumulate_on_arrays(guest: Guest, host: Host) -> None:
-    mca = ARRAYS_BY_GET_AND_PUT if host.series == "4.1" else {}
-    Cluster(guest, host).passes("atomics scale=5 arrays", NATIVE, mca=mca)
+    Cluster(guest, host).passes("atomics scale=5 arrays", NATIVE)
 
 
 @both_hosts

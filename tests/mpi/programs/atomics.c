@@ -197,13 +197,39 @@ CASE(swap_counters) {
     close_window(&w);
 }
 
+/* Even ranks count by compare-and-swap, and odd ones by fetch-and-add, on one word. */
+CASE(swaps_and_additions) {
+    struct window w = open_window(flavour_named(argument), 8, 0);
+    int additions = scaled(2000);
+    int64_t guess = 0, old;
+    MPI_Win_lock_all(0, w.win);
+    settle(&w);
+    for (int done = 0; done < additions; guess = old + 1) {
+        if (rank % 2) {
+            old = fetch_add(&w, 1, 0, 0), done++;
+            continue;
+        }
+        MPI_Compare_and_swap(&(int64_t){guess + 1}, &guess, &old, MPI_INT64_T, 0, w.start[0], w.win);
+        MPI_Win_flush(0, w.win);
+        if (old == guess) done++;
+        else old--;
+    }
+    settle(&w);
+    old = fetch_add(&w, 0, 0, 0);
+    CHECK(old == ranks * additions, "%ld of %d additions remain", old, ranks * additions);
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
+
 static int64_t *unreadable;
 static atomic_int *turn;
 
 static void let_the_other_swap(int number) {
     (void)number;
     *turn = 1;
-    if (!reached_outside_mpi(turn, 2) || mprotect(unreadable, 8, PROT_READ)) _exit(4);
+    /* Where swaps take a lock, the other rank cannot go first. */
+    for (double end = now() + 1; *turn < 2 && now() < end;) usleep(100);
+    if (mprotect(unreadable, 8, PROT_READ)) _exit(4);
 }
 
 /* Rank 0 swaps its own word, and a fault holds it as it reads the new value. Meanwhile the last
@@ -331,7 +357,7 @@ int main(int argc, char **argv) {
         {"counters", counters},     {"swap_counters", swap_counters},
         {"locks", locks},           {"arrays", arrays},
         {"polling", polling},       {"teardown", teardown},
-        {"swap_race", swap_race},
+        {"swap_race", swap_race},   {"swaps_and_additions", swaps_and_additions},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

@@ -1,6 +1,7 @@
 /* Two ranks, and something that goes wrong for rank 0's traffic to rank 1. */
 #include "check.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -54,6 +55,22 @@ CASE(cut) {
     pause_for(0.3);
     if (rank == 0) in_vain(&w, argument);
     MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Rank 1 runs $OUTAGE, which takes the network away for a while, after the argument's seconds. Long
+ * messages flow until it has ended. */
+CASE(outage) {
+    struct window w = acquainted();
+    double start = now() + atof(argument);
+    FILE *outage = NULL;
+    for (int is_over = 0; !is_over; MPI_Bcast(&is_over, 1, MPI_INT, 1, WORLD)) {
+        if (rank == 1 && !outage && now() > start) outage = popen(getenv("OUTAGE"), "r");
+        exchange(4 * MIB);
+        is_over = outage && poll(&(struct pollfd){.fd = fileno(outage)}, 1, 0) == 1;
+    }
+    CHECK(!outage || pclose(outage) == 0, "$OUTAGE failed");
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
 }
 
 static void stop_for(int seconds) {
@@ -139,6 +156,7 @@ int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"killed", killed},
         {"cut", cut},
+        {"outage", outage},
         {"stopped", stopped},
         {"stopped_at_first", stopped_at_first},
         {"no_descriptors", no_descriptors},

@@ -28,7 +28,11 @@ CASE(window) {
         get_bytes(&w, in, lengths[i], next(), 8);
         MPI_Win_flush(next(), w.win);
         CHECK(holds(in, lengths[i], seed_of(rank, i)), "put and get of %zu bytes", lengths[i]);
-        CHECK(fetch_add(&w, 1, next(), 0) == i, "addition %d", i);
+        CHECK(fetch_add(&w, 1, next(), 0) == 2 * i, "addition %d", i);
+        int64_t expected = 2 * i + 1, raised = expected + 1, old;
+        MPI_Compare_and_swap(&raised, &expected, &old, MPI_INT64_T, next(), w.start[next()], w.win);
+        MPI_Win_flush(next(), w.win);
+        CHECK(old == expected, "swap %d", i);
     }
     MPI_Win_unlock_all(w.win);
     close_window(&w);

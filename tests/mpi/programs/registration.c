@@ -113,11 +113,95 @@ CASE(attached) {
     munmap(memory, BUFFERS * APART);
 }
 
+/* The argument's buffers are attached at once, each on a page of its own. */
+CASE(many_attached) {
+    int buffers = atoi(argument);
+    uint8_t *memory = map_at(NULL, buffers * 8 * KIB), got[8];
+    MPI_Aint mine, theirs;
+    MPI_Win win;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    for (int i = 0; i < buffers; i++) {
+        fill(memory + i * 8 * KIB, 8, seed_of(rank, i));
+        MPI_Win_attach(win, memory + i * 8 * KIB, 8);
+    }
+    MPI_Get_address(memory, &mine);
+    MPI_Sendrecv(&mine, 1, MPI_AINT, partner(), 0, &theirs, 1, MPI_AINT, partner(), 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    MPI_Win_lock(MPI_LOCK_SHARED, partner(), 0, win);
+    for (int i = 0; i < buffers; i++) {
+        MPI_Get(got, 8, MPI_BYTE, partner(), theirs + i * 8 * KIB, 8, MPI_BYTE, win);
+        MPI_Win_flush(partner(), win);
+        CHECK(holds(got, 8, seed_of(partner(), i)), "buffer %d", i);
+    }
+    MPI_Win_unlock(partner(), win);
+    MPI_Barrier(WORLD);
+    for (int i = 0; i < buffers; i++) MPI_Win_detach(win, memory + i * 8 * KIB);
+    MPI_Win_free(&win);
+    munmap(memory, buffers * 8 * KIB);
+}
+
+/* Two ranks. A get is made with the handle of a buffer that shares a page with the one that it reads,
+ * and that buffer is detached before the get ends. */
+CASE(page_mate_detached) {
+    enum { SIZE = 6000 };
+    uint8_t *mate = map_at(NULL, 2 * SIZE), *kept = mate + SIZE, got = 0;
+    atomic_int *step = shared_counter();
+    MPI_Aint at;
+    MPI_Win win;
+    memset(kept, 42, SIZE);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_attach(win, mate, SIZE), MPI_Win_attach(win, kept, SIZE);
+    MPI_Get_address(kept, &at);
+    MPI_Bcast(&at, 1, MPI_AINT, 1, WORLD);
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
+        MPI_Get(&got, 1, MPI_BYTE, 1, at, 1, MPI_BYTE, win);
+        pause_for(0.05);
+        *step = 1;
+        CHECK(reached_outside_mpi(step, 2), "the target did not detach");
+        MPI_Win_unlock(1, win);
+        CHECK(got == 42, "read %d", got);
+    } else {
+        while (*step < 1) MPI_Iprobe(0, 0, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+    }
+    MPI_Win_detach(win, mate);
+    *step = 2;
+    MPI_Barrier(WORLD);
+    MPI_Win_detach(win, kept);
+    MPI_Win_free(&win);
+    munmap(mate, 2 * SIZE);
+}
+
+/* Sends from 50 buffers, ten times over. With an argument, read-only pages are sent in between, and
+ * put as well. */
+CASE(sources) {
+    enum { SIZE = 64 << 10, BUFFERS = 50 };
+    uint8_t *buffers = map_at(NULL, BUFFERS * 2 * SIZE), *table = map_at(NULL, SIZE);
+    struct window w = open_window(CREATED, SIZE, 0);
+    for (int i = 0; i < BUFFERS; i++) fill(buffers + i * 2 * SIZE, SIZE, i);
+    fill(table, SIZE, BUFFERS);
+    CHECK(mprotect(table, SIZE, PROT_READ) == 0, "%m");
+    for (int round = 0; round < 10; round++) {
+        for (int i = 0; i < BUFFERS + !!*argument; i++) {
+            size_t size = i == BUFFERS && round % 2 ? 6000 : SIZE;
+            if (leads()) MPI_Send(i < BUFFERS ? buffers + i * 2 * SIZE : table, size, MPI_BYTE, partner(), 0, WORLD);
+            else MPI_Recv(buffers, size, MPI_BYTE, partner(), 0, WORLD, MPI_STATUS_IGNORE);
+            CHECK(leads() || holds(buffers, size, i), "buffer %d in round %d", i, round);
+        }
+    }
+    MPI_Win_fence(0, w.win);
+    if (*argument) put_bytes(&w, table, SIZE, partner(), 0);
+    MPI_Win_fence(0, w.win);
+    CHECK(!*argument || holds(w.memory, SIZE, BUFFERS), "the put");
+    close_window(&w);
+}
+
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"remapped", remapped}, {"partly_remapped", partly_remapped},
         {"freed", freed},       {"reused", reused}, {"trimmed", trimmed},
-        {"attached", attached},
+        {"attached", attached}, {"many_attached", many_attached},
+        {"sources", sources},   {"page_mate_detached", page_mate_detached},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

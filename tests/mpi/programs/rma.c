@@ -224,10 +224,27 @@ CASE(third_party) {
     free(local);
 }
 
+/* One element of an empty type is put to, and got from, a window of no bytes. */
+CASE(empty) {
+    uint8_t byte = GUARD;
+    MPI_Datatype nothing;
+    MPI_Win win;
+    MPI_Type_contiguous(0, MPI_BYTE, &nothing);
+    MPI_Type_commit(&nothing);
+    MPI_Win_create(&byte, 0, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_fence(0, win);
+    MPI_Put(&(uint8_t){WIPED}, 1, nothing, partner(), 0, 1, nothing, win);
+    MPI_Get(&byte, 1, nothing, partner(), 0, 1, nothing, win);
+    MPI_Win_fence(0, win);
+    CHECK(byte == GUARD, "a byte changed");
+    MPI_Win_free(&win);
+    MPI_Type_free(&nothing);
+}
+
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"sizes", sizes}, {"epochs", epochs},           {"strided", strided},
-        {"many", many},   {"third_party", third_party},
+        {"many", many},   {"third_party", third_party}, {"empty", empty},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

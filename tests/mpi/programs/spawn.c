@@ -31,6 +31,30 @@ CASE(parent) {
     greet(children, false);
 }
 
+static int count_lines(const char *command) {
+    int lines = 0;
+    char line[128];
+    snprintf(line, sizeof line, command, getpid());
+    FILE *output = popen(line, "r");
+    for (int c; (c = getc(output)) != EOF;) lines += c == '\n';
+    pclose(output);
+    return lines;
+}
+
+/* A parent holds no more after its fifth children have ended than after its second. */
+CASE(generations) {
+    int descriptors[5], mappings[5];
+    for (int i = 0; i < 5; i++) {
+        parent("");
+        for (double end = now() + 0.3; now() < end;) MPI_Iprobe(0, 0, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        descriptors[i] = count_lines("ls /proc/%d/fd");
+        mappings[i] = count_lines("grep rw-s /proc/%d/maps");
+    }
+    CHECK(descriptors[4] <= descriptors[1] && mappings[4] <= mappings[1],
+          "descriptors rose from %d to %d, and shared mappings from %d to %d", descriptors[1],
+          descriptors[4], mappings[1], mappings[4]);
+}
+
 CASE(child) {
     MPI_Comm parents;
     MPI_Comm_get_parent(&parents);
@@ -38,7 +62,8 @@ CASE(child) {
 }
 
 int main(int argc, char **argv) {
-    static const struct test_case cases[] = {{"parent", parent}, {"child", child}};
+    static const struct test_case cases[] = {
+        {"parent", parent}, {"child", child}, {"generations", generations}};
     program = argv[0];
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

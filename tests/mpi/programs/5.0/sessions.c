@@ -1,0 +1,100 @@
+/* MPI sessions. Each case starts and ends MPI by itself. */
+#include "../check.h"
+
+#include <pthread.h>
+
+static MPI_Comm open_session(MPI_Session *session, const char *thread_level) {
+    static int opened;
+    char tag[16];
+    MPI_Info info;
+    MPI_Group group;
+    MPI_Comm comm;
+    sprintf(tag, "session %d", opened++);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", thread_level);
+    MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, session);
+    MPI_Info_free(&info);
+    MPI_Group_from_session_pset(*session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, tag, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Group_free(&group);
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &ranks);
+    return comm;
+}
+
+static void close_session(MPI_Session *session, MPI_Comm comm) {
+    MPI_Barrier(comm);
+    MPI_Comm_free(&comm);
+    MPI_Session_finalize(session);
+}
+
+/* The first messages on a communicator make ob1 ask for its id, and the reply shares their frame. */
+static void exchange_bursts(MPI_Comm comm, int bursts, uint64_t seed) {
+    enum { BURST = 16 };
+    uint64_t out[BURST], in[BURST];
+    MPI_Request requests[2 * BURST];
+    for (int burst = 0; burst < bursts; burst++) {
+        for (int i = 0; i < BURST; i++) {
+            out[i] = seed_of(seed + rank, burst * BURST + i);
+            MPI_Irecv(&in[i], 8, MPI_BYTE, partner(), 0, comm, &requests[i]);
+            MPI_Isend(&out[i], 8, MPI_BYTE, partner(), 0, comm, &requests[BURST + i]);
+        }
+        MPI_Waitall(2 * BURST, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < BURST; i++)
+            CHECK(in[i] == seed_of(seed + partner(), burst * BURST + i), "burst %d", burst);
+    }
+}
+
+static void add_to_first(MPI_Comm comm) {
+    int64_t sum = 0, one = 1;
+    MPI_Win win;
+    MPI_Win_create(&sum, sizeof sum, 1, MPI_INFO_NULL, comm, &win);
+    MPI_Win_fence(0, win);
+    MPI_Accumulate(&one, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, MPI_SUM, win);
+    MPI_Win_fence(0, win);
+    MPI_Win_free(&win);
+    CHECK(sum == (rank == 0 ? ranks : 0), "the sum is %ld", sum);
+}
+
+/* The argument is how many sessions follow each other. */
+CASE(in_turn) {
+    for (int round = 0; round < atoi(argument); round++) {
+        MPI_Session session;
+        MPI_Comm comm = open_session(&session, "MPI_THREAD_SINGLE"), copy;
+        exchange_bursts(comm, 20, round);
+        MPI_Comm_dup(comm, &copy);
+        exchange_bursts(copy, 20, round);
+        add_to_first(copy);
+        MPI_Comm_free(&copy);
+        close_session(&session, comm);
+    }
+}
+
+static void *keep_exchanging(void *comm) {
+    exchange_bursts(*(MPI_Comm *)comm, scaled(2000), 0);
+    return NULL;
+}
+
+/* MPI starts without threads, and a session then asks for them. */
+CASE(late_threads) {
+    enum { THREADS = 3 };
+    pthread_t threads[THREADS];
+    MPI_Comm comms[THREADS];
+    MPI_Session session;
+    MPI_Init(NULL, NULL);
+    MPI_Barrier(WORLD);
+    MPI_Comm comm = open_session(&session, "MPI_THREAD_MULTIPLE");
+    for (int i = 0; i < THREADS; i++) MPI_Comm_dup(comm, &comms[i]), MPI_Barrier(comms[i]);
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, keep_exchanging, &comms[i]);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    for (int i = 0; i < THREADS; i++) MPI_Comm_free(&comms[i]);
+    close_session(&session, comm);
+    MPI_Finalize();
+}
+
+int main(int argc, char **argv) {
+    static const struct test_case cases[] = {{"in_turn", in_turn}, {"late_threads", late_threads}};
+    CHECK(argc == 2, "name one case");
+    run_case(argv[1], cases, COUNT(cases));
+    if (rank == 0) printf("ok %s\n", argv[1]);
+}
