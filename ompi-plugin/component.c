@@ -34,14 +34,23 @@ static bool serves(const struct instance *instance)
     return btl_list_has("uctrs") == (instance == &second_name);
 }
 
+static void describe_instance(struct instance *instance)
+{
+    module_register(instance);
+    parameters_register(instance);
+    counters_register(name_of(instance));
+    instance->is_registered = true;
+}
+
 static int register_instance(struct instance *instance)
 {
     refusal = host_bind();
-    instance->is_registered = !refusal && serves(instance);
-    if (instance->is_registered) {
-        module_register(instance);
-        parameters_register(instance);
-        counters_register(name_of(instance));
+    instance->is_registered = false;
+    if (!refusal && serves(instance)) {
+        describe_instance(instance);
+        if (instance == &second_name) {
+            parameters_answer_to_first_name();
+        }
     }
     return OPAL_SUCCESS;
 }
@@ -90,9 +99,10 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         }
         return NULL;
     }
-    /* A tool can change the btl list through MPI_T after the components have registered. */
+    /* A tool can change the btl list through MPI_T after the components have registered. The first name's
+     * parameters have then been withdrawn, and the host crashes on a synonym that revives one. */
     if (!instance->is_registered) {
-        register_instance(instance);
+        describe_instance(instance);
     }
     accelerator_bind();
     struct btl_uct_job job = describe_job(threads);

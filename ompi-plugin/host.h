@@ -89,4 +89,5 @@ struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module);
 extern mca_btl_base_module_t *module_in_use;
 
 void parameters_register(struct instance *instance);
+void parameters_answer_to_first_name(void);
 void counters_register(const char *component_name);

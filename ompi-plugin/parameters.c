@@ -19,17 +19,20 @@ static void answer_to_first_name(const char *name)
 void parameters_register(struct instance *instance)
 {
     const mca_base_component_t *version = &instance->component->btl_version;
-    bool second_name = strcmp(version->mca_component_name, "uct");
     for (size_t i = 0; i < BTL_UCT_PARAMETERS; i++) {
         struct btl_uct_description parameter = mca_btl_uct_parameter(i);
         instance->parameters[i] = (char *) parameter.default_value;
         host.mca_base_component_var_register(version, parameter.name, parameter.help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
                                              OPAL_INFO_LVL_1 + parameter.level - 1, MCA_BASE_VAR_SCOPE_READONLY, &instance->parameters[i]);
-        if (second_name) {
-            answer_to_first_name(parameter.name);
-        }
     }
-    for (size_t i = 0; second_name && i < sizeof GENERIC / sizeof *GENERIC; i++) {
+}
+
+void parameters_answer_to_first_name(void)
+{
+    for (size_t i = 0; i < BTL_UCT_PARAMETERS; i++) {
+        answer_to_first_name(mca_btl_uct_parameter(i).name);
+    }
+    for (size_t i = 0; i < sizeof GENERIC / sizeof *GENERIC; i++) {
         answer_to_first_name(GENERIC[i]);
     }
 }

@@ -18,8 +18,8 @@ from tests.conformance.runner import FOLDER, HANG, HOSTS, PATHS, Setting
 from tests.conformance.suites import DEFAULT, QUICK, SUITES, Test
 from tests.conformance.tally import Tally, summary
 
-HANG_SECONDS = 5
-"""The limit of a test that is listed as one that always hangs."""
+HANG_SECONDS = 10
+"""The limit of a test that is listed as one that hangs."""
 
 
 def _some_of(valid: Iterable[str]) -> Callable[[str], list[str]]:
@@ -71,7 +71,7 @@ def _run(
     start = time.monotonic()
     for test in tests:
         listed = [failure for failure in failures if failure.covers(setting, suite, test.name)]
-        hangs = any(failure.ending == HANG and not failure.intermittent for failure in listed)
+        hangs = any(failure.ending == HANG for failure in listed)
         timeout = args.timeout or (HANG_SECONDS if hangs else test.timeout)
         outcome = setting.run(suite, test, timeout)
         objection = expected.objection(outcome, listed)

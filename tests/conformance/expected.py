@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rig import RigError
@@ -11,7 +12,7 @@ from tests.conformance.runner import HANG, HOSTS, PATHS, Outcome, Setting
 from tests.conformance.suites import SUITES, WHOLE
 
 LIST = Path(__file__).with_name("expected.toml")
-_ENDING = re.compile(rf"{HANG}|signal \d+|status \d+")
+_ENDING = re.compile(rf"{HANG}|signal \d+|status (\d+|\*)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,8 @@ class Failure:
             if not named or not set(named) <= set(valid):
                 raise ValueError(f"{field} is {named}; valid values: {', '.join(valid)}")
         if not _ENDING.fullmatch(self.ending):
-            raise ValueError(f'ending is "{self.ending}"; valid values: hang, signal N, status N')
+            valid_endings = "hang, signal N, status N, status *"
+            raise ValueError(f'ending is "{self.ending}"; valid values: {valid_endings}')
         if self.ending != HANG and re.search(self.says, ""):
             raise ValueError("says must match something that only this failure prints")
         if not self.cause.strip():
@@ -48,7 +50,7 @@ class Failure:
         return here and suite == self.suite and test in self.tests
 
     def describes(self, outcome: Outcome) -> bool:
-        alike = (outcome.ending, outcome.failed) == (self.ending, sorted(self.parts))
+        alike = fnmatchcase(outcome.ending, self.ending) and outcome.failed == sorted(self.parts)
         return alike and re.search(self.says, outcome.output) is not None
 
 

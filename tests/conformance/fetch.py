@@ -23,6 +23,13 @@ MPICH_OPTIONS = (
     "--disable-shared",
     "--disable-dependency-tracking",
 )
+# Files, a pattern and its replacement. Open MPI has dropped the MPI-1 names of two constructors,
+# and its handles are neither ints nor alike when null.
+MPICH_PORTING = (
+    ("dtpools/src/dtpools_custom.c", r"MPI_Type_(hvector|hindexed)\(", r"MPI_Type_create_\1("),
+    ("coll/nonblocking[23].c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
+    ("threads/pt2pt/mt_probe_impl.c", "MPI_REQUEST_NULL", "MPI_MESSAGE_NULL"),
+)
 
 
 def _run(command: Sequence[str | Path], folder: Path) -> str:
@@ -91,10 +98,9 @@ def _apt_source(package: str, folder: Path) -> Path:
 def _fill_mpich(folder: Path) -> None:
     _unpack(_apt_source("mpich", folder), "*/test/mpi/*", folder)
     top = folder / "test/mpi"
-    # Open MPI has dropped the MPI-1 names of these two constructors.
-    custom = top / "dtpools/src/dtpools_custom.c"
-    renamed = re.sub(r"MPI_Type_(hvector|hindexed)\(", r"MPI_Type_create_\1(", custom.read_text())
-    custom.write_text(renamed)
+    for files, pattern, replacement in MPICH_PORTING:
+        for file in top.glob(files):
+            file.write_text(re.sub(pattern, replacement, file.read_text()))
     _run(["./configure", *MPICH_OPTIONS], top)
     _run(["make", "-j2"], top / "dtpools")
     _run(["make", "-j2"], top / "util")
@@ -105,7 +111,7 @@ def mpich(part: str) -> Path:
 
     The same programs run on conda's. Those that need MPI 4 do not compile, and are left absent.
     """
-    folder = _once("mpich", _fill_mpich) / "test/mpi" / part
+    folder = _once("mpich-ported", _fill_mpich) / "test/mpi" / part
     built = folder / ".built"
     if not built.exists():
         print(f"building mpich/{part}", file=sys.stderr, flush=True)

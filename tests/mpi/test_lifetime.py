@@ -8,6 +8,7 @@ import pytest
 
 from rig import DEBIAN12, Btl, Fabric, Result
 from tests.mpi.harness import (
+    ACCUMULATES_BY_ATOMICS,
     MAIN_FABRICS,
     NO_REPORT,
     ONE_HOST,
@@ -34,7 +35,8 @@ def test_exit_is_silent_and_leaves_nothing(site: Site) -> None:
 @on(MAIN_FABRICS)
 def test_teardown_with_a_slow_rank(site: Site) -> None:
     for seed in range(3):
-        result = site.passes(f"atomics teardown:{seed}", "atomics", ranks=4)
+        line = f"atomics teardown:{seed}"
+        result = site.passes(line, "atomics", ranks=4, mca=ACCUMULATES_BY_ATOMICS)
         assert result.stderr.splitlines() == result.report, str(result)
 
 

@@ -37,9 +37,10 @@ def test_settings_apply_under_the_second_name(site: Site) -> None:
 
 @on(hosts=ALL_HOSTS)
 @pytest.mark.parametrize("btl", [Btl.OURS, Btl.UCTRS])
-def test_chosen_through_the_tool_interface(site: Site, btl: Btl) -> None:
+@pytest.mark.parametrize("before", [None, "self,uctrs"])
+def test_chosen_through_the_tool_interface(site: Site, btl: Btl, before: str | None) -> None:
     env = {"CHOSEN_BTL": "self,uctrs" if btl is Btl.UCTRS else "self,uct"}
-    site.passes("chosen message", btl=btl, mca={"btl": None}, env=env)
+    site.passes("chosen message window", btl=btl, mca={"btl": before}, env=env)
 
 
 @on()

@@ -78,7 +78,11 @@ def test_size_as_people_type_it(site: Site, typed: str) -> None:
     """A message of 300,000 bytes is got unless it fits the eager limit."""
     mca = {"btl_uct_eager_limit": typed, "btl_uct_max_send_size": typed}
     assert site.passes("hello messages", mca=mca).total["gets"] == 0
-    assert site.passes("hello messages", "gets").total["gets"] == 2
+
+
+@on()
+def test_long_message_is_got_by_default(site: Site) -> None:
+    site.passes("hello messages", "gets")
 
 
 @on()

@@ -8,7 +8,7 @@ import re
 import sys
 from itertools import cycle, islice
 
-from tests.mpi.harness import MAIN_FABRICS, MAIN_HOSTS, Site
+from tests.mpi.harness import ACCUMULATES_BY_ATOMICS, MAIN_FABRICS, MAIN_HOSTS, Site
 
 SITES = [Site(host, fabric) for fabric in MAIN_FABRICS for host in MAIN_HOSTS]
 
@@ -20,7 +20,8 @@ def launch_repeatedly(launches: int, seed: int) -> None:
             mca = {"btl_uct_num_contexts_per_module": 1 + lap // 2 % 4}
             site.passes("threads first_contact:4", "sends connections", ranks=4, mca=mca)
         else:
-            result = site.passes(f"atomics teardown:{seed + number}", "atomics", ranks=4)
+            line = f"atomics teardown:{seed + number}"
+            result = site.passes(line, "atomics", ranks=4, mca=ACCUMULATES_BY_ATOMICS)
             assert result.stderr.splitlines() == result.report, str(result)
         if (number + 1) % 50 == 0 or number + 1 == launches:
             print(f"{number + 1} launches passed", flush=True)
