@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rig import RigError
@@ -12,7 +11,7 @@ from tests.conformance.runner import HANG, HOSTS, PATHS, Outcome, Setting
 from tests.conformance.suites import SUITES, WHOLE
 
 LIST = Path(__file__).with_name("expected.toml")
-_ENDING = re.compile(rf"{HANG}|signal \d+|status (\d+|\*)")
+_ENDING = re.compile(rf"{HANG}|signal \d+|status \d+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +37,7 @@ class Failure:
             if not named or not set(named) <= set(valid):
                 raise ValueError(f"{field} is {named}; valid values: {', '.join(valid)}")
         if not _ENDING.fullmatch(self.ending):
-            valid_endings = "hang, signal N, status N, status *"
-            raise ValueError(f'ending is "{self.ending}"; valid values: {valid_endings}')
+            raise ValueError(f'ending is "{self.ending}"; valid values: hang, signal N, status N')
         if self.ending != HANG and re.search(self.says, ""):
             raise ValueError("says must match something that only this failure prints")
         if not self.cause.strip():
@@ -50,7 +48,7 @@ class Failure:
         return here and suite == self.suite and test in self.tests
 
     def describes(self, outcome: Outcome) -> bool:
-        alike = fnmatchcase(outcome.ending, self.ending) and outcome.failed == sorted(self.parts)
+        alike = outcome.ending == self.ending and outcome.failed == sorted(self.parts)
         return alike and re.search(self.says, outcome.output) is not None
 
 
