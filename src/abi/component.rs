@@ -52,9 +52,12 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     // Lanes that were opened for another component's sake do not draw MPI's messages to us.
     let has_no_part = !requested
         && running().is_some_and(|engine| engine.plan().with(Roles::RDMA).next().is_none());
-    // SAFETY: as above.
-    let opened =
-        if has_no_part { Ok(None) } else { unsafe { lifetime::open(job, &typed, requested) } };
+    let opened = if has_no_part {
+        Ok(None)
+    } else {
+        // SAFETY: as above.
+        unsafe { lifetime::open(job, &typed, requested) }
+    };
     let fault = match opened {
         Ok(Some(engine)) => {
             let Err(fault) = limits::read(module_limits, &typed) else {
