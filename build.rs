@@ -41,4 +41,6 @@ fn main() {
     println!("cargo:rustc-cdylib-link-arg=-Wl,-Bsymbolic");
     // UCX and thread-local destructors keep pointers into the library.
     println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // Python loads the host privately, so each of its symbols must go through host.h.
+    println!("cargo:rustc-cdylib-link-arg=-Wl,-z,defs");
 }

@@ -48,7 +48,7 @@ extern bool opal_progress_yield_when_idle;
     X(opal_object_t_class) X(opal_free_list_item_t_class) X(opal_proc_t_class)                     \
     X(opal_convertor_t_class) X(opal_progress) X(opal_progress_register) X(opal_install_dirs)      \
     X(opal_util_keyval_parse) X(mca_base_framework_register) X(mca_btl_base_flag_enum)             \
-    SERIES_SYMBOLS(X)
+    X(mca_base_framework_is_registered) SERIES_SYMBOLS(X)
 
 /* Each member points to the host's symbol of its name. */
 extern struct host {

@@ -23,7 +23,7 @@ static mca_base_framework_t *osc_framework(void)
 void btl_uct_shim_register_osc(void)
 {
     mca_base_framework_t *osc = osc_framework();
-    if (osc && !mca_base_framework_is_registered(osc)) {
+    if (osc && !host.mca_base_framework_is_registered(osc)) {
         host.mca_base_framework_register(osc, MCA_BASE_REGISTER_DEFAULT);
         osc->framework_refcnt--;
     }
