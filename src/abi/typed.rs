@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 
-/// The host's parser has no argument to pass to its callback.
-static FOUND: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+/// A name and its value.
+type Setting = (String, String);
 
 /// Every `btl_uct_*`, `btl_uctrs_*` and `coll_uct_*` setting, by its full name, with `uctrs` read as `uct`.
 pub struct Typed(BTreeMap<String, String>);
@@ -19,15 +19,13 @@ pub struct Typed(BTreeMap<String, String>);
 impl Typed {
     /// Goes through the sources in the host's order, from the weakest to the strongest.
     pub fn read() -> Self {
-        read_files(c"param_files");
-        read_files(c"envar_file_prefix");
-        for (name, value) in std::env::vars_os() {
-            if let Some(name) = name.to_string_lossy().strip_prefix("OMPI_MCA_") {
-                note(name, &value.to_string_lossy());
-            }
-        }
-        read_files(c"override_param_file");
-        Self(std::mem::take(&mut FOUND.lock()))
+        let sources = [
+            read_files(c"param_files"),
+            read_files(c"envar_file_prefix"),
+            read_environment(),
+            read_files(c"override_param_file"),
+        ];
+        Self(sources.into_iter().flatten().filter_map(ours).collect())
     }
 
     /// A parameter of the BTL, unless it is unset or empty.
@@ -47,19 +45,30 @@ impl Typed {
     }
 }
 
-fn note(name: &str, value: &str) {
+fn ours((name, value): Setting) -> Option<Setting> {
     let name = name.trim_start_matches("opal_").trim_start_matches("ompi_");
     let name = name.replacen("btl_uctrs_", "btl_uct_", 1);
-    if name.starts_with("btl_uct_") || name.starts_with("coll_uct_") {
-        FOUND.lock().insert(name, value.into());
-    }
+    (name.starts_with("btl_uct_") || name.starts_with("coll_uct_")).then_some((name, value))
 }
 
-/// Reads the files that a parameter of the host lists. The first is the strongest.
-fn read_files(parameter: &CStr) {
+/// The first variable is the strongest, and so comes last: 5.0's mpirun appends the files' settings to
+/// those of the command line, and one of them may use our other name.
+fn read_environment() -> Vec<Setting> {
+    let variables = std::env::vars_os().filter_map(|(name, value)| {
+        Some((name.to_str()?.strip_prefix("OMPI_MCA_")?.into(), value.to_string_lossy().into()))
+    });
+    let mut settings: Vec<Setting> = variables.collect();
+    settings.reverse();
+    settings
+}
+
+/// The lines of the files that a parameter of the host lists, with the strongest file last.
+fn read_files(parameter: &CStr) -> Vec<Setting> {
+    /// The host's parser has no argument to pass to its callback.
+    static FOUND: Mutex<Vec<Setting>> = Mutex::new(Vec::new());
     extern "C" fn on_line(name: *const c_char, value: *const c_char) {
         // SAFETY: the parser passes C strings, and null for a missing value.
-        unsafe { note(&text(name), &text(value)) }
+        FOUND.lock().push(unsafe { (text(name), text(value)) });
     }
     // SAFETY: the shim returns a C string or null.
     let list = unsafe { text(shim::btl_uct_shim_file_list(parameter.as_ptr())) };
@@ -68,4 +77,5 @@ fn read_files(parameter: &CStr) {
         // SAFETY: the path is a C string, and the callback has the parser's type.
         unsafe { shim::btl_uct_shim_parse_file(file.as_ptr(), on_line) }
     }
+    std::mem::take(&mut FOUND.lock())
 }
