@@ -488,8 +488,8 @@ extern bool btl_uct_shim_set_osc_default(const char *name, uint64_t *value);
 // Copies between a device's memory and the host's. Returns the host's status.
 extern int btl_uct_shim_device_copy(void *to, const void *from, size_t len);
 
-// Shows `text` once a job for each topic.
-extern void btl_uct_shim_show(const char *topic, const char *text);
+// Shows `text` at most once on a node for each topic.
+extern void btl_uct_shim_show(const char *topic, const char *text, bool ends_job);
 
 // Collective. A fault ends the process.
 void mca_spml_uct_open(struct spml_uct_host host);

@@ -1,4 +1,4 @@
-/* Shows a message once for a job. The host's help system is not used, because it takes its format
+/* Shows a message without repeating it. The host's help system is not used, because it takes its format
  * strings from files, by a search path that only ever grows. */
 #include "host.h"
 
@@ -48,13 +48,14 @@ static bool show_through_launcher(const char *topic, char *message)
 
 #endif
 
-void btl_uct_shim_show(const char *topic, const char *text)
+void btl_uct_shim_show(const char *topic, const char *text, bool ends_job)
 {
     unsigned rank = host.opal_proc_local_get()->proc_name.vpid;
     const char *node = host.opal_process_info->nodename;
     char *message;
     if (is_first_on_node(topic) && asprintf(&message, LAYOUT, text, rank, node) >= 0) {
-        if (!show_through_launcher(topic, message)) {
+        /* PMIx keeps the message's final NUL, and may put it into the program's next output. */
+        if (!ends_job || !show_through_launcher(topic, message)) {
             fputs(message, stderr);
         }
         free(message);

@@ -46,14 +46,14 @@ impl Ompi {
 
     /// Shows a fault that ends the job.
     pub fn complain(fault: &Fault) {
-        show(fault.topic().into(), fault.to_string());
+        show(fault.topic().into(), fault.to_string(), true);
     }
 
     /// Shows one that does not. `how` ends the sentence "The job goes on".
     pub fn advise(fault: &Fault, how: &str) {
         // Its topic is its own, so that it hides no later error.
         let topic = format!("{}-warning", fault.topic());
-        show(topic, format!("Warning: {fault}\nThe job goes on {how}."));
+        show(topic, format!("Warning: {fault}\nThe job goes on {how}."), false);
     }
 
     #[inline(always)]
@@ -178,11 +178,11 @@ fn endpoint_named(name: Name) -> *mut mca_btl_base_endpoint_t {
     engine().peer(name).ok().and_then(Result::ok).map_or(ptr::null_mut(), |peer| endpoint_of(&peer))
 }
 
-fn show(topic: String, text: String) {
+fn show(topic: String, text: String, ends_job: bool) {
     let [topic, text] =
         [topic, text].map(|words| CString::new(words.replace('\0', " ")).expect("no NUL is left"));
     // SAFETY: both are C strings.
-    unsafe { shim::btl_uct_shim_show(topic.as_ptr(), text.as_ptr()) }
+    unsafe { shim::btl_uct_shim_show(topic.as_ptr(), text.as_ptr(), ends_job) }
 }
 
 /// Ends the job for a fault that nothing can recover from.

@@ -113,8 +113,8 @@ unsafe extern "C" {
     /// Copies between a device's memory and the host's. Returns the host's status.
     pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;
 
-    /// Shows `text` once a job for each topic.
-    pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char);
+    /// Shows `text` at most once on a node for each topic.
+    pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char, ends_job: bool);
     pub safe fn btl_uct_shim_is_verbose() -> bool;
     /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
     pub safe fn btl_uct_shim_is_running() -> bool;

@@ -86,10 +86,13 @@ def test_long_message_is_got_by_default(site: Site) -> None:
 
 
 @on()
-def test_command_line_beats_a_file_under_either_name(site: Site, tmp_path: Path) -> None:
+@pytest.mark.parametrize(("in_file", "given"), [("uctrs", "uct"), ("uct", "uctrs")])
+def test_command_line_beats_a_file_under_either_name(
+    site: Site, tmp_path: Path, in_file: str, given: str
+) -> None:
     (tmp_path / ".openmpi").mkdir()
-    (tmp_path / ".openmpi" / "mca-params.conf").write_text("btl_uctrs_memory_domains = posix\n")
-    mca = {"btl_uct_memory_domains": "sysv"}
+    (tmp_path / ".openmpi/mca-params.conf").write_text(f"btl_{in_file}_memory_domains = posix\n")
+    mca = {f"btl_{given}_memory_domains": "sysv"}
     assert_lane(site.passes(HELLO, mca=mca, launcher_env={"HOME": str(tmp_path)}), "messages sysv")
 
 
@@ -100,6 +103,7 @@ def test_message_is_text_and_needs_no_file(site: Site, tmp_path: Path) -> None:
     mca = {**NO_REPORT, "btl_uct_memory_domains": "posix,mlx5_7%n%s"}
     result = site.passes("hello messages", "", trace, mca=mca, env={"TMPDIR": "/tmp/elsewhere"})
     assert_said(result, "mlx5_7%n%s")
+    assert "\0" not in result.output
     calls = "".join(file.read_text() for file in tmp_path.glob("trace.*"))
     assert "mca_btl_uct.so" in calls
     assert not re.findall(r'"/tmp/elsewhere.*|.*help-.*uct.*', calls)
