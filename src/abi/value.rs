@@ -10,8 +10,9 @@ pub struct Value {
 }
 
 impl Value {
-    /// An empty one means the default.
+    /// An empty one means the default. The host leaves a comment at the end of a line in the value.
     pub fn new(framework: &'static str, name: &'static str, typed: &str, default: &str) -> Self {
+        let typed = typed.split_once('#').map_or(typed, |(value, _comment)| value);
         let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'');
         Self { framework, name, text: if typed.is_empty() { default } else { typed }.into() }
     }

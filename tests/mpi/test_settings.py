@@ -173,10 +173,11 @@ def test_list_in_the_environment(site: Site) -> None:
 
 
 @on()
-def test_list_in_a_file_with_windows_line_ends(site: Site, tmp_path: Path) -> None:
+def test_file_with_comments_and_windows_line_ends(site: Site, tmp_path: Path) -> None:
     (tmp_path / ".openmpi").mkdir()
     (tmp_path / ".openmpi" / "mca-params.conf").write_bytes(
-        b"btl_uct_memory_domains = Sysv, cma,\r\nbtl_uct_transports = sysv , any\r\n"
+        b"btl_uct_memory_domains = Sysv, cma,\r\nbtl_uct_transports = sysv , any  # ours\r\n"
+        b"btl_uct_eager_limit = 16k # measured\r\n"
     )
     result = site.passes(HELLO, launcher_env={"HOME": str(tmp_path)})
     assert_lane(result, "messages sysv/memory")
