@@ -79,7 +79,8 @@ def _run(
         if objection:
             print(f"FAIL {test.name}: {objection}: {setting.log(suite, test)}", flush=True)
     if not args.tests and not args.control:
-        tally.idle = [name for name in SUITES[suite].counters if not tally.counts[name]]
+        counters = SUITES[suite].counters_on.get(setting.host, SUITES[suite].counters)
+        tally.idle = [name for name in counters if not tally.counts[name]]
     tally.seconds = time.monotonic() - start
     print(f"{setting} {suite}: {tally.passed} of {len(tests)} pass", flush=True)
     return tally

@@ -5,11 +5,11 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from rig import Result, RigError
+from rig import DEBIAN12, Host, Result, RigError
 from tests.conformance import fetch
 
 WHOLE = "*"
@@ -42,6 +42,8 @@ class Suite:
     """The plugin's counters that a run of the whole suite must raise."""
     mca: Mapping[str, str] = field(default_factory=dict)
     """Parameters of the plugin's jobs."""
+    counters_on: Mapping[Host, Sequence[str]] = field(default_factory=dict)
+    """The counters on a host where they differ."""
 
 
 def _unless(passed: object) -> set[str]:
@@ -124,7 +126,9 @@ _MPICH_LONG = re.compile(
 def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:
     name = " ".join([str(program.relative_to(top)), f"n={ranks}", *arguments])
     long = _MPICH_LONG.search(name) is not None
-    return Test(name, [program, *arguments], _judge_mpich, ranks, long=long)
+    test = Test(name, [program, *arguments], _judge_mpich, ranks, long=long)
+    # On 4.1.4 and two cores its 50,000 communicators take 150 s, on any BTL.
+    return replace(test, timeout=600) if program.name == "dup_leak_test" else test
 
 
 def _mpich_list(top: Path, folder: Path, file: str) -> Iterator[Test]:
@@ -155,6 +159,8 @@ def _mpich(parts: Sequence[str], file: str) -> Iterator[Test]:
 
 
 _ALL_COUNTERS = ("sends", "puts", "gets", "atomics")
+# There osc/rdma gets and puts for every accumulate, and for the swaps of an int that MPICH makes.
+_NO_ATOMICS_ON_4_1_4 = {DEBIAN12: ("sends", "puts", "gets")}
 _COLL_UCT = {"coll_uct_priority": "100"}
 
 SUITES = {
@@ -162,7 +168,7 @@ SUITES = {
     "netpipe": Suite(_netpipe),
     "hpcc": Suite(_hpcc),
     "pt2pt": Suite(partial(_mpich, ["pt2pt"], "testlist")),
-    "rma": Suite(partial(_mpich, ["rma"], "testlist"), _ALL_COUNTERS),
+    "rma": Suite(partial(_mpich, ["rma"], "testlist"), _ALL_COUNTERS, {}, _NO_ATOMICS_ON_4_1_4),
     "threads": Suite(partial(_mpich, ["threads"], "testlist")),
     "coll": Suite(partial(_mpich, ["coll"], "testlist"), ["collectives"], _COLL_UCT),
     "comm": Suite(partial(_mpich, ["comm"], "testlist"), ["collectives"], _COLL_UCT),
