@@ -27,20 +27,20 @@ struct Staged {
     completion: Completion,
 }
 
-/// Without an accelerator this costs a comparison.
+/// Whether the host has chosen an accelerator.
 #[inline(always)]
-pub fn holds(buffer: *const c_void) -> bool {
+pub fn is_present() -> bool {
     // SAFETY: the shim sets both fields before it offers a module, and the slot is static.
     cfg!(not(feature = "ompi-4-1"))
         && unsafe { *ACCELERATOR.check_addr != ACCELERATOR.without_devices }
-        && shim::btl_uct_shim_is_on_device(buffer)
 }
 
-/// Starts a put or a get of `len` bytes whose buffer is `completion.local`.
+/// Starts a put or a get of `len` bytes whose buffer, `completion.local`, may be a device's.
 ///
 /// # Safety
 /// As for [`Completion::start`], and the buffer stays until the callback or a flush.
 #[cold]
+#[inline(never)]
 pub unsafe fn start(
     completion: Completion,
     is_get: bool,
@@ -48,6 +48,13 @@ pub unsafe fn start(
     address: u64,
     handle: *mut mca_btl_base_registration_handle_t,
 ) -> c_int {
+    let operation = if is_get { Operation::Get } else { Operation::Put };
+    if !shim::btl_uct_shim_is_on_device(completion.local) {
+        // SAFETY: from the caller.
+        return unsafe {
+            completion.start(operation(Span::new(completion.local.cast(), len)), address, handle)
+        };
+    }
     // SAFETY: a handle is a peer's or null, and may have any alignment.
     let is_message =
         !handle.is_null() && unsafe { handle.cast::<Handle>().read_unaligned() }.is_message != 0;
@@ -66,8 +73,7 @@ pub unsafe fn start(
         }
         let staged = Box::into_raw(Box::new(Staged { bytes, charge, is_get, completion }));
         let ours = Completion { callback: Some(finish), context: staged.cast(), ..completion };
-        let operation = if is_get { Operation::Get(span) } else { Operation::Put(span) };
-        let status = ours.start(operation, address, handle);
+        let status = ours.start(operation(span), address, handle);
         if status != BTL_UCT_SUCCESS {
             drop(Box::from_raw(staged));
         }

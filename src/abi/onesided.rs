@@ -83,6 +83,8 @@ impl Completion {
             self.call();
             return BTL_UCT_SUCCESS;
         }
+        // This comes first because it is a barrier: the compiler would forget the kind of `transfer`.
+        let engine = engine();
         // SAFETY: from the caller. The host copies handles to places of any alignment.
         let (peer, handle) = unsafe {
             (
@@ -95,9 +97,10 @@ impl Completion {
             )
         };
         let done = self.callback.and(Some(self));
-        let started = engine().with_context(
+        let transfer = Transfer { operation, address, handle };
+        let started = engine.with_context(
             #[inline(always)]
-            |context| context.start(peer, Transfer { operation, address, handle }, done),
+            |context| context.start(peer, transfer, done),
         );
         match started {
             Ok(()) => BTL_UCT_SUCCESS,
@@ -231,13 +234,13 @@ pub unsafe extern "C" fn mca_btl_uct_put(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let completion = Completion { callback, endpoint, local, local_handle, context, data };
+    let completion = || Completion { callback, endpoint, local, local_handle, context, data };
     // SAFETY: the host keeps the buffer until the callback, or without one until a flush.
     unsafe {
-        if device::holds(local) {
-            return device::start(completion, false, size, address, handle);
+        if device::is_present() {
+            return device::start(completion(), false, size, address, handle);
         }
-        completion.start(Operation::Put(Span::new(local.cast(), size)), address, handle)
+        completion().start(Operation::Put(Span::new(local.cast(), size)), address, handle)
     }
 }
 
@@ -256,13 +259,13 @@ pub unsafe extern "C" fn mca_btl_uct_get(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let completion = Completion { callback, endpoint, local, local_handle, context, data };
+    let completion = || Completion { callback, endpoint, local, local_handle, context, data };
     // SAFETY: the host keeps the buffer until the callback, or without one until a flush.
     unsafe {
-        if device::holds(local) {
-            return device::start(completion, true, size, address, handle);
+        if device::is_present() {
+            return device::start(completion(), true, size, address, handle);
         }
-        completion.start(Operation::Get(Span::new(local.cast(), size)), address, handle)
+        completion().start(Operation::Get(Span::new(local.cast(), size)), address, handle)
     }
 }
 

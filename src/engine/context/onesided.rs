@@ -39,6 +39,12 @@ impl Transfer<'_> {
     pub(super) fn target(&self) -> Target {
         Target { region: self.handle.region, address: self.address }
     }
+
+    #[inline(always)]
+    fn out_of_range(self, peer: &Peer) -> Fault {
+        let len = self.operation.extent() as u64;
+        Fault::OutOfRange { peer: peer.name, address: self.address, len }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,11 +80,12 @@ impl<H: Host> Context<H> {
         hurries: bool,
     ) -> Result<(), Refused> {
         let len = transfer.operation.extent();
-        if !transfer.handle.covers(transfer.address, len as u64) && len > 0 {
-            if !transfer.handle.is_attached() {
-                return self.refuse(out_of_range(peer, &transfer));
+        if !transfer.handle.covers(transfer.address, len as u64) {
+            if transfer.handle.is_attached() {
+                transfer.handle = &Handle::ANY_ATTACHED;
+            } else if len > 0 {
+                return self.refuse(transfer.out_of_range(peer));
             }
-            transfer.handle = &Handle::ANY_ATTACHED;
         }
         let counters = self.counters();
         let (count, bytes) = match transfer.operation {
@@ -125,7 +132,7 @@ impl<H: Host> Context<H> {
                 let Some((lanes, key)) = lanes.zip(transfer.handle.key(key_slot)) else {
                     let unreachable = Fault::AtomicsOutOfReach(peer.name);
                     return self.refuse(if transfer.handle.len == 0 {
-                        out_of_range(peer, &transfer)
+                        transfer.out_of_range(peer)
                     } else {
                         unreachable
                     });
@@ -171,7 +178,7 @@ impl<H: Host> Context<H> {
                 .map(|old| into.write(&old.to_le_bytes()[..into.len()])),
         };
         if found.is_none() {
-            return self.refuse(out_of_range(peer, &transfer));
+            return self.refuse(transfer.out_of_range(peer));
         }
         if let Some(done) = done {
             self.shared.host.done(done);
@@ -183,14 +190,5 @@ impl<H: Host> Context<H> {
     fn refuse(&self, fault: Fault) -> Result<(), Refused> {
         self.shared.host.fail(&fault, true);
         Err(Refused::Failed)
-    }
-}
-
-#[cold]
-fn out_of_range(peer: &Peer, transfer: &Transfer) -> Fault {
-    Fault::OutOfRange {
-        peer: peer.name,
-        address: transfer.address,
-        len: transfer.operation.extent() as u64,
     }
 }
