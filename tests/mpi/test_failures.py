@@ -85,8 +85,9 @@ def test_dev_shm_fills_up_later(site: Site) -> None:
 @known_fault("UCT's tcp gives a connection up before btl_uct_peer_timeout")
 @on([Fabric.TWO_HOSTS])
 def test_outage_shorter_than_the_timeout(site: Site) -> None:
-    line = "faults outage:5.5"
-    env = {"OUTAGE": "ip link set eth0 down && sleep 11 && ip link set eth0 up"}
+    """It covers an idle connection's keepalive probes, at 7, 10, 13 and 16 s, with a margin."""
+    line = "faults outage:4.5"
+    env = {"OUTAGE": "ip link set eth0 down && sleep 15 && ip link set eth0 up"}
     result = site.run(line, ranks=2, env=env, mca={"btl_uct_peer_timeout": 30})
     assert_passed_but_for("Cannot reach rank . over tcp/eth0", result, line)
 
