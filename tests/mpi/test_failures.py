@@ -95,8 +95,9 @@ def test_outage_shorter_than_the_timeout(site: Site) -> None:
 @on(ONE_HOST, WITH_5_0)
 @pytest.mark.parametrize("operation", ["receive", "send"])
 def test_fault_tolerant_job_survives_a_rank(site: Site, operation: str) -> None:
+    """It skips the launcher's fence in MPI_Finalize, which can hang after a death on any BTL."""
     line = f"5.0/recovery shrink:{operation}"
-    result = site.run(line, ranks=3, options=["--with-ft", "ulfm"])
+    result = site.run(line, ranks=3, options=["--with-ft", "ulfm"], mca={"async_mpi_finalize": 1})
     assert f"ok shrink:{operation}" in result.stdout, str(result)
     assert sorted(result.counts) == [0, 1], str(result)
     assert "WRONG" not in result.stderr, str(result)
