@@ -43,7 +43,8 @@ static void use_a_window(void) {
     expect(came_from(previous, exposed, WORDS), "the put");
     expect(ticket < ranks && (rank != 0 || exposed[WORDS] == ranks), "the atomic addition");
 
-    /* Rank 0's counter is cleared by whoever comes first. */
+    /* Rank 0's counter is cleared by whoever comes first, but not before rank 0 has checked it. */
+    MPI_Win_fence(0, window);
     long all = ranks, zero = 0, found;
     MPI_Compare_and_swap(&zero, &all, &found, MPI_LONG, 0, WORDS, window);
     MPI_Get(in, WORDS, MPI_LONG, next, 0, WORDS, MPI_LONG, window);
