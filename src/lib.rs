@@ -1,12 +1,21 @@
 //! A replacement for Open MPI's UCT BTL. `docs/architecture.md` is the guide to this tree.
 //!
-//! Each module imports only those below it.
+//! A module imports only those that are declared after it, and no client imports another.
 
 #[cfg(feature = "plugin")]
-mod abi;
-pub mod connect;
+mod ompi;
+
+pub mod coll;
+pub mod shmem;
+
 pub mod engine;
-pub mod schedule;
-pub mod select;
+
+pub mod ring;
+
 pub mod uct;
-pub mod wire;
+
+pub mod lane;
+
+pub mod proto;
+
+pub mod mem;

@@ -7,9 +7,9 @@ fn committed_header_equals_cbindgens_output() {
     let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
     let sources = cbindgen::Builder::new()
         .with_config(config)
-        .with_src("src/abi/mod.rs")
-        .with_src("src/schedule/combine.rs")
-        .with_src("src/wire/name.rs");
+        .with_src("src/ompi/mod.rs")
+        .with_src("src/mem/reduce.rs")
+        .with_src("src/proto/wire/name.rs");
     let mut written = Vec::new();
     sources.generate().unwrap().write(&mut written);
     if env::var_os("WRITE_HEADER").is_some() {

@@ -16,7 +16,7 @@ mod ring;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use board::{Board, MAX_CHUNKS, TURNS};
+use board::{SplitCopy, MAX_CHUNKS, SEQUENCE_END};
 use loom::cell::Cell;
 use loom::sync::atomic::{AtomicU64, Ordering};
 use loom::sync::{Condvar, Mutex};
@@ -41,8 +41,8 @@ struct Page {
 }
 
 impl Page {
-    fn board(&self) -> Board<'_> {
-        Board { claims: &self.claims, finished: &self.finished }
+    fn board(&self) -> SplitCopy<'_> {
+        SplitCopy { claims: &self.claims, finished: &self.finished }
     }
 
     fn copy(&self, chunk: usize) {
@@ -108,9 +108,9 @@ fn a_chunk_that_the_guest_failed_to_copy_is_reported() {
 fn a_guest_with_a_stale_turn_takes_nothing() {
     model(|| {
         let page = Rc::<Page>::default();
-        page.board().open(TURNS - 1, CHUNKS);
-        assert!(page.work(TURNS - 1));
-        let guest = invite(&page, TURNS - 1, None);
+        page.board().open(SEQUENCE_END - 1, CHUNKS);
+        assert!(page.work(SEQUENCE_END - 1));
+        let guest = invite(&page, SEQUENCE_END - 1, None);
         page.board().open(0, CHUNKS);
         assert!(page.work(0));
         assert!(guest.join().unwrap().is_empty());
@@ -135,7 +135,7 @@ fn a_slow_guests_failure_does_not_spill_into_the_next_turn() {
 fn the_fullest_board_in_the_last_turn_keeps_its_fields_apart() {
     model(|| {
         let page = Page::default();
-        let (board, turn) = (page.board(), TURNS - 1);
+        let (board, turn) = (page.board(), SEQUENCE_END - 1);
         board.open(turn, MAX_CHUNKS);
         assert_eq!(
             (board.take_front(turn), board.take_back(turn)),
@@ -254,7 +254,7 @@ fn the_helper_never_sleeps_through_a_frame() {
             for id in 0..FRAMES {
                 writer.reserve(&*theirs, 8).expect("both frames fit");
                 writer.commit(&*theirs, id, 8);
-                if writer.rouse(&*theirs) {
+                if writer.should_wake(&*theirs) {
                     their_queue.send();
                 }
             }
@@ -262,7 +262,7 @@ fn the_helper_never_sleeps_through_a_frame() {
         // The steps of the helper's `look_in`.
         let (reader, mut got) = (ring::Reader::default(), 0);
         loop {
-            reader.doze(&*words, false);
+            reader.arm(&*words, false);
             while let ring::Next::Frame { id, len, .. } = reader.peek(&*words) {
                 assert_eq!(id, got);
                 reader.release(&*words, len);
@@ -271,7 +271,7 @@ fn the_helper_never_sleeps_through_a_frame() {
             if got == FRAMES {
                 break;
             }
-            if reader.doze(&*words, true) {
+            if reader.arm(&*words, true) {
                 queue.sleep();
             }
         }

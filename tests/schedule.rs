@@ -2,7 +2,9 @@
 //!
 //! `make schedules` takes every number of ranks up to 1,025 and each root. A plain run takes a sample.
 
-use btl_uct::schedule::{Algorithm, Credits, Element, Operator, Schedule, Seat, Task, combine};
+use btl_uct::proto::schedule::{
+    Algorithm, Credits, Element, Operator, Position, Schedule, Task, combine,
+};
 use std::collections::VecDeque;
 
 const MOST_RANKS: usize = 1025;
@@ -39,13 +41,13 @@ struct Rank {
 /// Runs all ranks as far as they get, except the `absent` one.
 fn run(
     algorithm: Algorithm,
-    seat: Seat,
+    position: Position,
     schedules: &[Schedule],
     absent: Option<usize>,
 ) -> Vec<Rank> {
-    let room = algorithm.room(seat.ranks, seat.radix);
+    let room = algorithm.room(position.ranks, position.radix);
     let mut ranks: Vec<Rank> = schedules.iter().map(|_| Rank::default()).collect();
-    let mut ready: Vec<_> = (0..seat.ranks).collect();
+    let mut ready: Vec<_> = (0..position.ranks).collect();
     while let Some(own) = ready.pop() {
         let schedule = &schedules[own];
         if Some(own) == absent {
@@ -66,7 +68,7 @@ fn run(
                         .runs()
                         .for_each(|run| sent.extend_from_slice(&ranks[own].workspace[run]));
                     assert!(to != own && place.slot < room.slots);
-                    assert!(place.at + sent.len() <= room.results * algorithm.size(seat.ranks));
+                    assert!(place.at + sent.len() <= room.results * algorithm.size(position.ranks));
                     let bank = &mut ranks[to].bank;
                     bank.resize_with(bank.len().max(place.slot + 1), || None);
                     let message = Message { from: own, at: place.at, blocks: sent };
@@ -99,19 +101,19 @@ fn run(
     ranks
 }
 
-fn schedules(algorithm: Algorithm, seat: Seat) -> Vec<Schedule> {
-    (0..seat.ranks).map(|rank| algorithm.schedule(Seat { rank, ..seat })).collect()
+fn schedules(algorithm: Algorithm, position: Position) -> Vec<Schedule> {
+    (0..position.ranks).map(|rank| algorithm.schedule(Position { rank, ..position })).collect()
 }
 
 /// Each rank's output, after checking that all finish and leave no message unread or overwritten.
-fn outputs(algorithm: Algorithm, seat: Seat) -> Vec<Vec<Value>> {
-    let schedules = schedules(algorithm, seat);
+fn outputs(algorithm: Algorithm, position: Position) -> Vec<Vec<Value>> {
+    let schedules = schedules(algorithm, position);
     let output = |(rank, schedule): (&Rank, &Schedule)| {
-        assert_eq!(rank.task, schedule.tasks.len(), "{algorithm:?} deadlocks for {seat:?}");
+        assert_eq!(rank.task, schedule.tasks.len(), "{algorithm:?} deadlocks for {position:?}");
         let waits = schedule.tasks.iter().filter(|task| matches!(task, Task::Wait { .. }));
         let mut places: Vec<_> =
             rank.bank.iter().flatten().map(|m| m.at..m.at + m.blocks.len()).collect();
-        assert_eq!(places.len(), waits.count(), "{algorithm:?} leaves a message for {seat:?}");
+        assert_eq!(places.len(), waits.count(), "{algorithm:?} leaves a message for {position:?}");
         places.sort_by_key(|place| place.start);
         assert!(places.windows(2).all(|pair| pair[0].end <= pair[1].start));
         let mut output =
@@ -122,7 +124,7 @@ fn outputs(algorithm: Algorithm, seat: Seat) -> Vec<Vec<Value>> {
         }
         output
     };
-    run(algorithm, seat, &schedules, None).iter().zip(&schedules).map(output).collect()
+    run(algorithm, position, &schedules, None).iter().zip(&schedules).map(output).collect()
 }
 
 fn is_exhaustive() -> bool {
@@ -136,25 +138,25 @@ fn sizes() -> Vec<usize> {
 }
 
 /// Each number of ranks with the default radix and one other, and few ranks with every radix.
-fn seats() -> impl Iterator<Item = Seat> {
+fn seats() -> impl Iterator<Item = Position> {
     let mut random = fastrand::Rng::with_seed(8);
     sizes().into_iter().flat_map(move |ranks| {
         let other = if random.bool() { random.usize(2..4) } else { random.usize(5..=64) };
         let radices = if ranks <= 40 { (2..=ranks + 1).collect() } else { vec![4, other] };
-        radices.into_iter().map(move |radix| Seat { rank: 0, ranks, root: 0, radix })
+        radices.into_iter().map(move |radix| Position { rank: 0, ranks, root: 0, radix })
     })
 }
 
 /// The same, with each root.
-fn rooted_seats() -> impl Iterator<Item = Seat> {
+fn rooted_seats() -> impl Iterator<Item = Position> {
     let mut random = fastrand::Rng::with_seed(9);
-    seats().flat_map(move |seat| {
-        let roots = if seat.ranks <= 65 || (is_exhaustive() && seat.radix == 4) {
-            (0..seat.ranks).collect()
+    seats().flat_map(move |position| {
+        let roots = if position.ranks <= 65 || (is_exhaustive() && position.radix == 4) {
+            (0..position.ranks).collect()
         } else {
-            vec![0, seat.ranks - 1, random.usize(..seat.ranks)]
+            vec![0, position.ranks - 1, random.usize(..position.ranks)]
         };
-        roots.into_iter().map(move |root| Seat { root, ..seat })
+        roots.into_iter().map(move |root| Position { root, ..position })
     })
 }
 
@@ -164,36 +166,36 @@ fn total(ranks: usize) -> u64 {
 
 #[test]
 fn a_broadcast_reaches_every_rank_from_each_root() {
-    for seat in rooted_seats() {
-        for (rank, output) in outputs(Algorithm::Broadcast, seat).iter().enumerate() {
-            let expected = (rank != seat.root).then(|| mark(seat.root, 0));
-            assert_eq!(output, expected.as_slice(), "{seat:?}");
+    for position in rooted_seats() {
+        for (rank, output) in outputs(Algorithm::Broadcast, position).iter().enumerate() {
+            let expected = (rank != position.root).then(|| mark(position.root, 0));
+            assert_eq!(output, expected.as_slice(), "{position:?}");
         }
     }
 }
 
 #[test]
 fn a_reduce_gives_each_root_every_contribution_once() {
-    for seat in rooted_seats() {
-        let outputs = outputs(Algorithm::Reduce, seat);
-        assert_eq!(outputs.concat().len(), 1, "{seat:?}");
-        assert_eq!(outputs[seat.root][0].sum, total(seat.ranks), "{seat:?}");
+    for position in rooted_seats() {
+        let outputs = outputs(Algorithm::Reduce, position);
+        assert_eq!(outputs.concat().len(), 1, "{position:?}");
+        assert_eq!(outputs[position.root][0].sum, total(position.ranks), "{position:?}");
     }
 }
 
 #[test]
 fn an_allreduce_adds_in_one_order_on_every_rank() {
-    for seat in seats() {
-        let outputs = outputs(Algorithm::Allreduce, seat);
-        assert_eq!(outputs[0][0].sum, total(seat.ranks), "{seat:?}");
-        assert!(outputs.iter().all(|output| *output == outputs[0]), "{seat:?}");
+    for position in seats() {
+        let outputs = outputs(Algorithm::Allreduce, position);
+        assert_eq!(outputs[0][0].sum, total(position.ranks), "{position:?}");
+        assert!(outputs.iter().all(|output| *output == outputs[0]), "{position:?}");
     }
 }
 
-fn assert_gathers(algorithm: Algorithm, seats: impl Iterator<Item = Seat>) {
-    for seat in seats {
-        let all: Vec<_> = (0..seat.ranks).map(|rank| mark(rank, 0)).collect();
-        assert!(outputs(algorithm, seat).iter().all(|output| *output == all), "{seat:?}");
+fn assert_gathers(algorithm: Algorithm, seats: impl Iterator<Item = Position>) {
+    for position in seats {
+        let all: Vec<_> = (0..position.ranks).map(|rank| mark(rank, 0)).collect();
+        assert!(outputs(algorithm, position).iter().all(|output| *output == all), "{position:?}");
     }
 }
 
@@ -204,17 +206,17 @@ fn a_knomial_allgather_gives_every_rank_every_block() {
 
 #[test]
 fn a_neighbour_exchange_gives_every_rank_every_block() {
-    let seats = sizes().into_iter().map(|ranks| Seat { rank: 0, ranks, root: 0, radix: 2 });
+    let seats = sizes().into_iter().map(|ranks| Position { rank: 0, ranks, root: 0, radix: 2 });
     assert_gathers(Algorithm::NeighbourAllgather, seats);
 }
 
 #[test]
 fn an_alltoall_transposes() {
-    for seat in seats() {
-        for (rank, output) in outputs(Algorithm::Bruck, seat).into_iter().enumerate() {
+    for position in seats() {
+        for (rank, output) in outputs(Algorithm::Bruck, position).into_iter().enumerate() {
             assert!(
-                output.into_iter().eq((0..seat.ranks).map(|from| mark(from, rank))),
-                "{seat:?}"
+                output.into_iter().eq((0..position.ranks).map(|from| mark(from, rank))),
+                "{position:?}"
             );
         }
     }
@@ -223,14 +225,16 @@ fn an_alltoall_transposes() {
 #[test]
 fn a_barrier_ends_on_all_ranks_and_on_none_while_one_is_absent() {
     let mut random = fastrand::Rng::with_seed(10);
-    for (seat, algorithm) in seats().flat_map(|seat| BARRIERS.map(|algorithm| (seat, algorithm))) {
-        assert!(outputs(algorithm, seat).concat().is_empty());
-        let (schedules, absent) = (schedules(algorithm, seat), random.usize(..seat.ranks));
-        let ranks = run(algorithm, seat, &schedules, Some(absent));
+    for (position, algorithm) in
+        seats().flat_map(|position| BARRIERS.map(|algorithm| (position, algorithm)))
+    {
+        assert!(outputs(algorithm, position).concat().is_empty());
+        let (schedules, absent) = (schedules(algorithm, position), random.usize(..position.ranks));
+        let ranks = run(algorithm, position, &schedules, Some(absent));
         let has_left = |rank: &usize| {
             ranks[*rank].has_begun && ranks[*rank].task == schedules[*rank].tasks.len()
         };
-        assert_eq!((0..seat.ranks).find(has_left), None, "{algorithm:?}, {seat:?}");
+        assert_eq!((0..position.ranks).find(has_left), None, "{algorithm:?}, {position:?}");
     }
 }
 
@@ -238,7 +242,7 @@ fn a_barrier_ends_on_all_ranks_and_on_none_while_one_is_absent() {
 fn the_room_for_a_job_serves_its_smaller_teams() {
     use Algorithm::*;
     for algorithm in [DoublingBarrier, Broadcast, Allreduce, NeighbourAllgather, Bruck] {
-        for Seat { ranks, radix, .. } in seats() {
+        for Position { ranks, radix, .. } in seats() {
             let [small, large] = [ranks, ranks + 1].map(|ranks| algorithm.room(ranks, radix));
             assert!(small.slots <= large.slots && small.results <= large.results);
         }

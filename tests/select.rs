@@ -5,8 +5,8 @@ mod hardware;
 #[path = "support/seeded.rs"]
 mod seeded;
 
-use btl_uct::select::{Atomics, Error, Filter, Limits, Lists, Plan, Route};
-use btl_uct::wire::{Class, MAX_LANES, MAX_RAILS, Pair, Roles, Width};
+use btl_uct::proto::select::{Atomics, Error, Filter, Limits, Lists, Plan, Route};
+use btl_uct::proto::wire::{Class, LanePair, MAX_LANES, MAX_RAILS, Roles, Width};
 use hardware::{MLX5, MLX5_WITHOUT_DC, Node, Rank, VERBS, caps, lists};
 
 /// The lanes that have `roles`, best first.
@@ -262,7 +262,7 @@ mod route {
         from.route(to).unwrap().describe(&from.plan)
     }
 
-    fn devices<'a>(from: &'a Rank, to: &'a Rank, pair: Pair) -> [&'a str; 2] {
+    fn devices<'a>(from: &'a Rank, to: &'a Rank, pair: LanePair) -> [&'a str; 2] {
         [&from.lane(pair.local).device, &to.lane(pair.remote).device]
     }
 
@@ -315,7 +315,7 @@ mod route {
     #[test]
     fn rc_is_not_used_when_no_connection_lane_reaches() {
         let (here, there) = (soft_roce(1).rank(), soft_roce(2).rank());
-        let only_rc = |pair: Pair| here.lane(pair.local).transport == "rc_verbs";
+        let only_rc = |pair: LanePair| here.lane(pair.local).transport == "rc_verbs";
         let reason = Route::new(&here.plan, &here.card, &there.card, only_rc).unwrap_err();
         assert!(reason.contains("node2"), "{reason}");
     }
@@ -428,8 +428,8 @@ mod properties {
 
         #[test]
         fn a_plan_can_connect_its_lanes_and_its_limits_fit(Rank { plan, .. } in rank()) {
-            let needs_calls = plan.lanes.iter().any(|lane| lane.needs_call());
-            prop_assert!(!needs_calls || plan.with(Roles::CONNECTION).any(|lane| !lane.needs_call()));
+            let needs_wireups = plan.lanes.iter().any(|lane| lane.needs_wireup());
+            prop_assert!(!needs_wireups || plan.with(Roles::CONNECTION).any(|lane| !lane.needs_wireup()));
             prop_assert!(plan.with(Roles::RDMA).zip(0..).all(|(lane, slot)| lane.key_slot == Some(slot)));
             let (limits, best) = (Limits::new(&plan), plan.with(Roles::MESSAGES).next().unwrap());
             prop_assert!(limits.eager_limit <= best.caps.am_bcopy.min(limits.max_send_size));
@@ -437,7 +437,7 @@ mod properties {
 
         #[test]
         fn a_route_has_only_lanes_that_reach_and_have_the_role(here in rank(), there in rank(), cuts: u64) {
-            let is_cut = |pair: Pair| (cuts & cuts >> 32) >> ((pair.local * 5 + pair.remote) % 32) & 1 == 1;
+            let is_cut = |pair: LanePair| (cuts & cuts >> 32) >> ((pair.local * 5 + pair.remote) % 32) & 1 == 1;
             let reaches = |pair| here.reaches(&there, pair) && !is_cut(pair);
             let route = match Route::new(&here.plan, &here.card, &there.card, reaches) {
                 Ok(route) => route,

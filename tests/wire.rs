@@ -5,7 +5,7 @@ mod decoders;
 #[path = "support/seeded.rs"]
 mod seeded;
 
-use btl_uct::wire::*;
+use btl_uct::proto::wire::*;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -21,56 +21,63 @@ mod values {
     }
 
     pub fn sender() -> impl Strategy<Value = Sender> {
-        (any::<u32>(), 0..Name::RANK_END, 0..MAX_CONTEXTS)
-            .prop_map(|(job, rank, port)| Sender::new(Name { job, rank }, PortId::context(port)))
+        (any::<u32>(), 0..Name::RANK_END, 0..MAX_CONTEXTS).prop_map(|(job, rank, worker)| {
+            Sender::new(Name { job, rank }, WorkerId::context(worker))
+        })
     }
 
-    fn pair() -> impl Strategy<Value = Pair> {
-        any::<(u8, u8)>().prop_map(|(local, remote)| Pair { local, remote })
+    fn pair() -> impl Strategy<Value = LanePair> {
+        any::<(u8, u8)>().prop_map(|(local, remote)| LanePair { local, remote })
     }
 
-    fn address() -> impl Strategy<Value = Address> {
-        (bytes(8), bytes(8), Address::MIN_FRAME as u32..)
-            .prop_map(|(device, iface, frame_limit)| Address { device, iface, frame_limit })
+    fn address() -> impl Strategy<Value = IfaceAddress> {
+        (bytes(8), bytes(8), IfaceAddress::MIN_FRAME as u32..)
+            .prop_map(|(device, iface, frame_limit)| IfaceAddress { device, iface, frame_limit })
     }
 
-    fn lane() -> impl Strategy<Value = LaneCard> {
+    fn lane() -> impl Strategy<Value = LaneAddress> {
         let names = (select(&["posix", "rc_mlx5"][..]), select(&["", "mlx5_0:1", "é"][..]));
         let numbers = any::<(u8, [u32; 2], Option<(u128, u128)>)>();
         (names, numbers, 0..MAX_RAILS as u8, address(), address()).prop_map(
-            |((transport, device), (roles, geometry, subnet), slot, inbox, service)| {
+            |((transport, device), (roles, geometry, subnet), slot, first, service)| {
                 let roles = Roles::from_bits_truncate(roles);
-                LaneCard {
+                LaneAddress {
                     transport: transport.into(),
                     device: device.into(),
                     roles,
                     geometry,
                     subnet: subnet.map(|(ip, mask)| Subnet { ip, mask }),
                     key_slot: roles.contains(Roles::RDMA).then_some(slot),
-                    inbox,
+                    first,
                     service,
                 }
             },
         )
     }
 
-    pub fn card() -> impl Strategy<Value = Card> {
-        let board = option::of((any::<u64>(), bytes(24)));
-        (any::<(u64, u32, u32, bool)>(), board, vec(lane(), 0..4)).prop_map(
-            |((machine, pid_namespace, pid, narrow), board, lanes)| {
+    pub fn card() -> impl Strategy<Value = WorkerAddress> {
+        let shared_page = option::of((any::<u64>(), bytes(24)));
+        (any::<(u64, u32, u32, bool)>(), shared_page, vec(lane(), 0..4)).prop_map(
+            |((machine, pid_namespace, pid, narrow), shared_page, lanes)| {
                 let nic =
                     lanes.iter().position(|lane| lane.roles.contains(Roles::ATOMICS | Roles::RDMA));
                 let atomics = nic.map(|lane| NativeAtomics { lane: lane as u8, narrow });
                 let process = Process { machine, pid_namespace, pid };
-                Card { host: format!("node{}", pid % 100), process, atomics, board, lanes }
+                WorkerAddress {
+                    host: format!("node{}", pid % 100),
+                    process,
+                    atomics,
+                    shared_page,
+                    lanes,
+                }
             },
         )
     }
 
-    pub fn call() -> impl Strategy<Value = Call> {
-        let stage = select(&[Stage::Calling, Stage::Joined, Stage::Ready][..]);
+    pub fn call() -> impl Strategy<Value = WireupRequest> {
+        let stage = select(&[Stage::Created, Stage::Connected, Stage::Ready][..]);
         (sender(), stage, pair(), address(), bytes(12), pair(), address()).prop_map(
-            |(sender, stage, lanes, address, endpoint, via, via_address)| Call {
+            |(sender, stage, lanes, address, endpoint, via, via_address)| WireupRequest {
                 sender,
                 stage,
                 lanes,
@@ -82,20 +89,20 @@ mod values {
         )
     }
 
-    pub fn greeting() -> impl Strategy<Value = Greeting> {
-        (sender(), any::<u32>(), pair(), address()).prop_map(|(sender, session, lanes, address)| {
-            Greeting { sender, session, lanes, address }
+    pub fn greeting() -> impl Strategy<Value = OpenStream> {
+        (sender(), any::<u32>(), pair(), address()).prop_map(|(sender, stream, lanes, address)| {
+            OpenStream { sender, stream, lanes, address }
         })
     }
 
-    pub fn invitation() -> impl Strategy<Value = Invitation> {
+    pub fn copy_request() -> impl Strategy<Value = CopyRequest> {
         (sender(), any::<[u64; 4]>(), any::<u32>(), 0..2u32).prop_map(
-            |(sender, [origin, address, len, turn], region, inward)| Invitation {
+            |(sender, [origin, address, len, sequence], region, inward)| CopyRequest {
                 sender,
                 origin,
                 address,
                 len,
-                turn,
+                sequence,
                 region,
                 inward,
             },
@@ -173,60 +180,60 @@ mod records {
 
         #[test]
         fn a_card_decodes_only_whole(card in values::card()) {
-            assert_exact(card.clone(), &card.encode(), Card::decode);
+            assert_exact(card.clone(), &card.encode(), WorkerAddress::decode);
         }
 
         #[test]
         fn a_call_decodes_only_whole_and_fits_every_lane(call in values::call()) {
-            assert_exact(call.clone(), &call.encode(), Call::decode);
-            prop_assert!(call.encode().len() <= Address::MIN_FRAME);
+            assert_exact(call.clone(), &call.encode(), WireupRequest::decode);
+            prop_assert!(call.encode().len() <= IfaceAddress::MIN_FRAME);
         }
 
         #[test]
         fn a_greeting_decodes_only_whole(greeting in values::greeting()) {
-            assert_exact(greeting.clone(), &greeting.encode(), Greeting::decode);
+            assert_exact(greeting.clone(), &greeting.encode(), OpenStream::decode);
         }
 
         #[test]
-        fn an_invitation_decodes_only_whole(invitation in values::invitation()) {
-            assert_exact(invitation, invitation.as_bytes(), Invitation::decode);
+        fn an_invitation_decodes_only_whole(copy_request in values::copy_request()) {
+            assert_exact(copy_request, copy_request.as_bytes(), CopyRequest::decode);
         }
 
         #[test]
-        fn a_refusal_decodes_only_whole(session: u32, len: u32, address: u64) {
-            let refusal = Refusal { session, len, address };
+        fn a_refusal_decodes_only_whole(stream: u32, len: u32, address: u64) {
+            let refusal = Refusal { stream, len, address };
             assert_exact(refusal, refusal.as_bytes(), Refusal::decode);
         }
 
         #[test]
         fn another_version_is_named_whatever_follows(version in VERSION + 1.., rest in values::bytes(40)) {
             let bytes = [version.as_bytes(), &rest].concat();
-            let errors = [Card::decode(&bytes).err(), Call::decode(&bytes).err(), Greeting::decode(&bytes).err()];
+            let errors = [WorkerAddress::decode(&bytes).err(), WireupRequest::decode(&bytes).err(), OpenStream::decode(&bytes).err()];
             prop_assert_eq!(errors, [Some(Malformed::Version(version)); 3]);
         }
 
         #[test]
         fn a_card_that_contradicts_itself_is_refused(card in values::card()) {
             prop_assume!(!card.lanes.is_empty());
-            let spoilers: [(_, fn(&mut Card)); 5] = [
+            let spoilers: [(_, fn(&mut WorkerAddress)); 5] = [
                 ("number of lanes", |card| card.lanes.resize(MAX_LANES + 1, card.lanes[0].clone())),
                 ("lane for atomics", |card| card.atomics = Some(NativeAtomics { lane: 4, narrow: false })),
                 ("key slot", |card| card.lanes[0].key_slot = Some(MAX_RAILS as u8)),
                 ("key slot", |card| card.lanes[0].roles.toggle(Roles::RDMA)),
-                ("frame limit", |card| card.lanes[0].service.frame_limit = Address::MIN_FRAME as u32 - 1),
+                ("frame limit", |card| card.lanes[0].service.frame_limit = IfaceAddress::MIN_FRAME as u32 - 1),
             ];
             for (field, spoil) in spoilers {
                 let mut card = card.clone();
                 spoil(&mut card);
-                prop_assert_eq!(Card::decode(&card.encode()), Err(Malformed::Field(field)));
+                prop_assert_eq!(WorkerAddress::decode(&card.encode()), Err(Malformed::Field(field)));
             }
         }
 
         #[test]
         fn a_sender_keeps_its_name_and_port(job: u32, rank in 0..Name::RANK_END, context in 0..MAX_CONTEXTS) {
-            for port in [PortId::context(context), PortId::SERVICE] {
-                let sender = Sender::new(Name { job, rank }, port);
-                prop_assert_eq!((sender.name(), sender.port()), (Name { job, rank }, port));
+            for worker in [WorkerId::context(context), WorkerId::SERVICE] {
+                let sender = Sender::new(Name { job, rank }, worker);
+                prop_assert_eq!((sender.name(), sender.worker()), (Name { job, rank }, worker));
             }
         }
     }
@@ -266,14 +273,14 @@ mod frames {
         }
 
         #[test]
-        fn a_piece_must_lie_within_a_message_of_legal_length(sender in values::sender(), part in values::bytes(9), room in 0..9u32) {
-            let longest = Piece::MAX_TOTAL as u32;
+        fn a_fragment_must_lie_within_a_message_of_legal_length(sender in values::sender(), part in values::bytes(9), room in 0..9u32) {
+            let longest = Fragment::MAX_TOTAL as u32;
             for total in [9, longest, longest + 1, u32::MAX] {
-                let piece = Piece { sender, total, offset: total - room, tag: 1, padding: [0; 7] };
+                let fragment = Fragment { sender, total, offset: total - room, tag: 1, padding: [0; 7] };
                 let fits = total <= longest && part.len() <= room as usize;
-                let expected = fits.then_some((piece, &part[..])).ok_or(Malformed::Field("length"));
-                let frame = [piece.as_bytes(), &part].concat();
-                prop_assert_eq!(Piece::decode(&frame), expected);
+                let expected = fits.then_some((fragment, &part[..])).ok_or(Malformed::Field("length"));
+                let frame = [fragment.as_bytes(), &part].concat();
+                prop_assert_eq!(Fragment::decode(&frame), expected);
             }
         }
     }
@@ -289,8 +296,8 @@ mod damage {
     use super::*;
 
     fn check(bytes: &[u8]) {
-        decoders::check_card(bytes);
-        decoders::check_call(bytes);
+        decoders::check_addresses(bytes);
+        decoders::check_wireup(bytes);
         decoders::check_frame(bytes);
     }
 
@@ -299,7 +306,7 @@ mod damage {
             values::card().prop_map(|card| card.encode()),
             values::call().prop_map(|call| call.encode()),
             values::greeting().prop_map(|greeting| greeting.encode()),
-            values::invitation().prop_map(|invitation| invitation.as_bytes().to_vec()),
+            values::copy_request().prop_map(|copy_request| copy_request.as_bytes().to_vec()),
             values::messages().prop_map(|messages| batch_frame(&messages).0),
             (values::sender(), values::requests())
                 .prop_map(|(sender, all)| request_frame(sender, &all).0),
@@ -411,10 +418,10 @@ mod meaning {
 
 #[test]
 fn a_deposit_stays_within_the_banks() {
-    use btl_uct::wire::Deposit;
+    use btl_uct::proto::wire::BankWrite;
     let fits = |offset, flag| {
-        let frame = [Deposit { offset, flag, stamp: 1 }.as_bytes(), &[7; 16]].concat();
-        Deposit::decode(&frame, 4096).is_ok()
+        let frame = [BankWrite { offset, flag, stamp: 1 }.as_bytes(), &[7; 16]].concat();
+        BankWrite::decode(&frame, 4096).is_ok()
     };
     assert!(fits(4080, 4088) && fits(0, 0));
     for (offset, flag) in [(4081, 0), (u64::MAX, 0), (0, 4096), (0, 4), (0, u64::MAX - 7)] {

@@ -34,7 +34,7 @@ counters! {
     HelperServed c"helper_served" c"Those of them that the helper thread served",
     Registrations c"registrations" c"Ranges registered with an RDMA device",
     RegistrationHits c"registration_hits" c"Registrations found in the cache",
-    Rings c"rings" c"Links within the node that moved to a ring of their own",
+    Rings c"rings" c"Endpoints within the node that moved to a ring of their own",
     Contexts c"contexts" c"Device contexts opened",
     Queued c"queued" c"Messages that had to wait in a queue",
     MappedOperations c"mapped_operations" c"OpenSHMEM puts, gets and atomics that the CPU did on mapped memory",

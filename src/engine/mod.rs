@@ -1,249 +1,225 @@
-//! Messages, puts, gets and atomics between processes, over whatever lanes they share.
+//! The transport core: active messages, puts, gets and atomics between processes, over whatever lanes
+//! they share.
 //!
-//! The engine knows no Open MPI type. It calls up through [`Host`], so it also runs without MPI.
+//! It knows none of its clients and no type of Open MPI, so it also runs without MPI.
 
-pub mod board;
+mod am;
+mod completion;
 mod context;
-mod contexts;
 mod counters;
-mod fabric;
-mod fault;
-mod guarded;
-mod host;
-mod page;
-mod peers;
-mod pins;
-mod port;
+mod deferred;
+mod endpoint;
+mod error;
+mod inline;
+mod lanes;
+mod lock;
+mod mr;
+mod os;
+mod peer;
+mod polling;
+mod progress;
 mod registration;
 mod report;
+mod rma;
+mod runtime;
+mod scope;
 mod service;
-mod system;
-mod teams;
+mod shared;
 mod tuning;
-mod unattended;
+mod worker;
 
-pub use context::{Context, Message, Operation, Refused, Transfer};
+pub use am::{Handler, Message, Outgoing, Sender};
+pub use completion::{Completion, Status};
+pub use context::Context;
 pub use counters::{Counter, Counters};
-pub use fabric::Survey;
-pub use fault::Fault;
-pub use host::{Host, Phase, Settings};
-pub use peers::Peer;
-pub use pins::note_unmapped;
-pub use registration::{Purpose, Registration};
-pub use service::apply as apply_atomic;
-pub use teams::{Call, Team, TeamHost, TeamSettings, Teams};
-pub use unattended::{COPIED_PUT, Manner};
+pub use endpoint::SendMode;
+pub use error::Error;
+pub use lanes::Survey;
+pub use mr::note_unmapped;
+pub use os::page_size;
+pub use peer::Peer;
+pub use progress::{COPIED_PUT, Departure, Helper, Task};
+pub use registration::{Exposed, Registration};
+pub use rma::{Layouts, Operation, Refused, Rma, Transfer};
+pub use runtime::{Phase, Runtime, Settings};
+pub use scope::Scope;
+pub use service::Service;
+pub use tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
 
-use crate::select::{Plan, Route};
-use crate::uct::{self, SharedWords};
-use crate::wire::{Card, MAX_CONTEXTS, Name, PortId, Roles};
-use contexts::Slot;
-use fabric::Fabric;
-use page::Page;
+use crate::proto::select::{Plan, Route};
+use crate::proto::wire::{Client, Name, Roles, WorkerAddress, WorkerId};
+use crate::uct::{MemoryHandle, SharedWords};
+use lanes::Lanes;
+use mr::{Rcache, SharedPage};
 use parking_lot::Mutex;
-use peers::Peers;
-use pins::Pins;
-use port::Port;
-use service::{Helper, Service};
+use peer::Peers;
+use progress::Slot;
+use shared::Shared;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use worker::Worker;
 
-/// How long closing waits for bytes that are still on their way out.
-const LINGER: Duration = Duration::from_secs(1);
-
-pub struct Engine<H: Host> {
+pub struct Engine {
     /// Whether contexts are locked.
-    threads: AtomicBool,
-    /// Declared before the service, so that it stops first.
+    is_locking: AtomicBool,
+    /// Declared before all that it uses, so that it stops first.
     helper: OnceLock<Option<Helper>>,
-    first: Arc<Slot<H>>,
-    /// Opened by the first thread that needs each.
-    others: Vec<OnceLock<Option<Arc<Slot<H>>>>>,
+    /// The context that receives all messages.
+    first: Arc<Slot>,
+    /// Each is opened by the first thread that needs it.
+    others: Vec<OnceLock<Option<Arc<Slot>>>>,
     threads_seen: AtomicUsize,
     service: Arc<Service>,
     /// Whether windows are registered with the RDMA devices.
     uses_devices: AtomicBool,
     /// The registrations of detached regions that peers may still be using, oldest first.
-    detached: Mutex<Vec<Arc<uct::Pinned>>>,
-    card: Card,
-    lent_counters: Mutex<Vec<Arc<Counters>>>,
-    shared: Arc<Shared<H>>,
+    detached: Mutex<Vec<Arc<MemoryHandle>>>,
+    address: WorkerAddress,
+    /// Those that clients have asked for.
+    client_counters: Mutex<Vec<Arc<Counters>>>,
+    shared: Arc<Shared>,
 }
 
-/// What all contexts use.
-struct Shared<H> {
-    host: H,
-    peers: Peers,
-    service: Arc<Service>,
-    pins: Pins,
-    page: Option<Page>,
-    warned: AtomicBool,
-    fabric: Arc<Fabric>,
+/// Which threads may run a client's handler. That also decides how its messages are sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RunsOn {
+    /// The program's own, inside progress. The messages are sent from a [`Context`].
+    ProgramThreads,
+    /// The helper thread too, so the handler must call neither Open MPI nor the engine. The messages
+    /// are sent from the [`Service`].
+    AnyThread,
 }
 
-impl<H: Host> Engine<H> {
+impl Engine {
     /// Opens the lanes that `survey` leaves. `None` means that nothing is usable and nobody asked.
     /// `sees_unmaps` says that every unmapping will reach [`note_unmapped`].
     ///
     /// # Safety
-    /// Unless `settings.threads`, no two threads use the engine at once.
+    /// Unless `settings.threads`, no two threads of the program use the engine at once, until its
+    /// contexts are [locked](Self::lock_contexts).
     pub unsafe fn open(
-        host: H,
+        runtime: Box<dyn Runtime>,
         survey: Survey,
         settings: Settings,
         sees_unmaps: bool,
-    ) -> Result<Option<Self>, Fault> {
-        let contexts = context_limit(&settings);
-        let Some((fabric, inbox)) = Fabric::open(survey, settings, |fault| host.warn(&fault))?
+    ) -> Result<Option<Self>, Error> {
+        let (threads, contexts) = (settings.threads, settings.max_contexts());
+        let Some((lanes, first)) = Lanes::open(survey, settings, |error| runtime.warn(&error))?
         else {
             return Ok(None);
         };
-        let (fabric, threads) = (Arc::new(fabric), contexts.is_some());
-        let service = fabric.open_port(PortId::SERVICE)?;
+        let (service, lanes) = (lanes.open_interfaces(WorkerId::SERVICE)?, Arc::new(lanes));
 
-        // Without the page, messages carry what the kernel would have copied.
-        let (page, page_key) = fabric
+        // Without the page, frames carry what the kernel would have copied.
+        let (page, page_key) = lanes
             .shared_lane()
-            .filter(|_| fabric.plan.with(Roles::COPY).next().is_some())
-            .and_then(|lane| SharedWords::allocate(&inbox.ifaces[lane]).ok())
+            .filter(|_| lanes.plan.with(Roles::COPY).next().is_some())
+            .and_then(|lane| SharedWords::allocate(&first.ifaces[lane]).ok())
             .unzip();
-        let card = fabric.card(&inbox, &service, page_key)?;
-
-        // SAFETY: passed on from the caller.
-        let service =
-            unsafe { Service::new(Port::new(fabric.clone(), PortId::SERVICE, service)?, threads) }?;
-        let (peers, pins) = (Peers::new(!threads), Pins::new(sees_unmaps));
+        let address = lanes.worker_address(&first, &service, page_key)?;
+        let uses_devices = lanes.settings.spans_nodes || !lanes.plan.prefers_shared_memory();
+        let service = Worker::new(lanes.clone(), WorkerId::SERVICE, service)?;
         let shared = Arc::new(Shared {
-            host,
-            peers,
-            service: service.clone(),
-            pins,
-            page: page.map(Page),
-            warned: false.into(),
-            fabric,
+            runtime,
+            peers: Peers::new(!threads),
+            scopes: Arc::default(),
+            rcache: Rcache::new(sees_unmaps),
+            page: page.map(SharedPage),
+            has_warned_of_registration: false.into(),
+            lanes,
         });
-        let fabric = &shared.fabric;
+        // SAFETY: each gets interfaces of its own. The rest is from the caller.
+        let (first, service) = unsafe {
+            let service = Arc::new(Service::new(service, threads));
+            (Slot::new(&shared, &service, WorkerId::FIRST, first)?, service)
+        };
         Ok(Some(Self {
-            threads: threads.into(),
+            is_locking: threads.into(),
             helper: OnceLock::new(),
-            lent_counters: Mutex::default(),
-            detached: Mutex::default(),
-            // SAFETY: passed on from the caller.
-            first: unsafe { Slot::new(&shared, 0, inbox) }?,
-            others: (1..contexts.unwrap_or(1)).map(|_| OnceLock::new()).collect(),
+            first,
+            others: (1..contexts).map(|_| OnceLock::new()).collect(),
             threads_seen: 0.into(),
             service,
-            uses_devices: (fabric.settings.spans_nodes || !fabric.plan.prefers_shared_memory())
-                .into(),
-            card,
+            uses_devices: uses_devices.into(),
+            detached: Mutex::default(),
+            address,
+            client_counters: Mutex::default(),
             shared,
         }))
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.shared.fabric.plan
+    /// What to publish for peers.
+    pub fn address(&self) -> Vec<u8> {
+        self.address.encode()
     }
 
-    /// The posix lane's segment size, if it was shortened to spare a small `/dev/shm`.
-    pub fn shortened_segment(&self) -> Option<usize> {
-        let has_posix =
-            self.plan().lanes.iter().any(|lane| lane.offer.resource.transport == "posix");
-        Some(self.shared.fabric.posix_segment).filter(|&len| has_posix && len < tuning::SEGMENT)
+    /// The peer of this name. Nothing is connected until something is sent.
+    /// [`Error::Unreachable`] says that no lane reaches it.
+    pub fn peer(&self, name: Name) -> Result<Arc<Peer>, Error> {
+        if let Some(peer) = self.shared.peers.get(name) {
+            return Ok(peer);
+        }
+        let unreachable = |why| Error::Unreachable { peer: name, why };
+        let theirs = self.shared.look_up(name)?;
+        let theirs = theirs.ok_or_else(|| unreachable("it has not loaded this plugin".into()))?;
+        let reaches = |lanes| self.service.reaches(lanes, &theirs);
+        let route =
+            Route::new(self.plan(), &self.address, &theirs, reaches).map_err(unreachable)?;
+        let peer = self.shared.peers.insert(name, route, name == self.name());
+        self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
+        Ok(peer)
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.shared.fabric.settings
+    /// Has `handler` get a client's messages, in place of any earlier one. Call it outside any handler.
+    pub fn register_handler(&self, client: Client, runs_on: RunsOn, handler: impl Handler) {
+        match runs_on {
+            RunsOn::ProgramThreads => {
+                self.first.with(|first| first.register_handler(client, handler))
+            }
+            RunsOn::AnyThread => self.service.register_handler(client, handler),
+        }
     }
 
-    pub fn name(&self) -> Name {
-        self.shared.fabric.settings.name
+    pub fn service(&self) -> &Arc<Service> {
+        &self.service
     }
 
-    /// Whether other ranks of the job may reach this one through shared memory.
-    pub fn has_neighbours(&self) -> bool {
-        let fabric = &self.shared.fabric;
-        fabric.settings.local_ranks > 1 && fabric.shared_lane().is_some()
+    /// Lets the service [send](Service::send) to a peer, on any thread.
+    pub fn connect_service(&self, peer: &Peer) {
+        self.service.connect(&self.shared, peer);
     }
 
     /// The helper thread, which this starts unless the settings rule it out.
     #[inline]
-    fn helper(&self) -> Option<&Helper> {
+    pub fn helper(&self) -> Option<&Helper> {
         let start = || {
             let fail = |cause: &std::io::Error| {
-                self.shared.host.fail(&Fault::Helper { cause: cause.to_string() }, true)
+                self.shared.runtime.fail(&Error::Helper { cause: cause.to_string() })
             };
             Helper::start(self.service.clone()).inspect_err(fail).ok()
         };
-        self.shared.fabric.settings.async_progress.then(|| self.helper.get_or_init(start))?.as_ref()
+        self.settings().async_progress.then(|| self.helper.get_or_init(start))?.as_ref()
     }
 
-    /// What to publish for peers.
-    pub fn card(&self) -> Vec<u8> {
-        self.card.encode()
+    pub fn runtime(&self) -> &dyn Runtime {
+        &*self.shared.runtime
     }
 
-    /// The peer of this name, which lives as long as the engine. The inner error says why no lane
-    /// reaches it. Nothing is connected until something is sent.
-    pub fn peer(&self, name: Name) -> Result<Result<Arc<Peer>, String>, Fault> {
-        if let Some(peer) = self.shared.peers.get(name) {
-            return Ok(Ok(peer));
-        }
-        let is_self = name == self.shared.fabric.settings.name;
-        let Some(card) = self.shared.card_of(name)? else {
-            return Ok(Err("it has not loaded this plugin".into()));
-        };
-        let route =
-            Route::new(self.plan(), &self.card, &card, |lanes| self.service.reaches(lanes, &card));
-        Ok(route.map(|route| {
-            let peer = self.shared.peers.insert(name, route, is_self);
-            self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
-            peer
-        }))
+    pub fn plan(&self) -> &Plan {
+        &self.shared.lanes.plan
     }
 
-    /// Gives what is on its way out a moment to leave, before the engine is dropped.
-    ///
-    /// Once the whole job `has_finished`, its ranks need nothing more. Flushing a link to one would
-    /// send a packet to a queue pair that it is destroying, which UCX does not always survive.
-    pub fn drain(&self, has_finished: bool) {
-        let finished = has_finished.then_some(self.shared.fabric.settings.name.job);
-        let start = Instant::now();
-        uct::quietly(|| {
-            while !self.is_drained(finished) && start.elapsed() < LINGER {
-                self.progress();
-                std::thread::yield_now();
-            }
-        });
-    }
-}
-
-impl<H: Host> Shared<H> {
-    fn card_of(&self, name: Name) -> Result<Option<Card>, Fault> {
-        let card = self.host.card_of(name).map(|bytes| Card::decode(&bytes));
-        card.transpose().map_err(|why| Fault::Malformed { what: "address", from: Some(name), why })
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.shared.lanes.settings
     }
 
-    /// Whether a peer that has disappeared cannot have finished.
-    fn misses(&self, peer: Name) -> bool {
-        let is_released = self.peers.get(peer).is_some_and(|peer| peer.is_released());
-        peer.job == self.fabric.settings.name.job
-            && !is_released
-            && self.host.phase() == Phase::Running
+    pub fn name(&self) -> Name {
+        self.settings().name
     }
 
-    /// For a failed registration that only costs speed.
-    fn warn_once(&self, fault: &Fault) {
-        if !self.warned.swap(true, Relaxed) {
-            self.host.warn(fault);
-        }
+    /// Whether other ranks of the job may reach this one through shared memory.
+    pub fn has_neighbours(&self) -> bool {
+        self.settings().local_ranks > 1 && self.shared.lanes.shared_lane().is_some()
     }
-}
-
-/// The most contexts, or `None` without threads.
-fn context_limit(settings: &Settings) -> Option<usize> {
-    let share = system::cores().div_ceil(settings.local_ranks.max(1));
-    settings
-        .threads
-        .then(|| if settings.contexts == 0 { share } else { settings.contexts }.min(MAX_CONTEXTS))
 }

@@ -1,129 +1,149 @@
-//! Makes memory reachable for peers.
+//! Makes memory reachable for peers, on every path.
 
-use super::pins::Unpinned;
-use super::{Engine, Host, Peer, tuning};
-use crate::uct::{Pinned, Span};
-use crate::wire::{Handle, MAX_RAILS, Roles, Width};
+use super::Engine;
+use super::error::Error;
+use super::mr::NotRegistered;
+use super::peer::Peer;
+use super::tuning;
+use crate::mem::{Buffer, BufferMut, Width};
+use crate::proto::wire::{Handle, MAX_RAILS, Roles};
+use crate::uct::MemoryHandle;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+type DeviceRegistrations = [Option<Arc<MemoryHandle>>; MAX_RAILS];
 
 /// Starts with its handle, so that a pointer to one is a pointer to the other.
 #[repr(C)]
 pub struct Registration {
-    pub handle: Handle,
-    pins: [Option<Arc<Pinned>>; MAX_RAILS],
+    handle: Handle,
+    devices: DeviceRegistrations,
 }
 
-/// Who will use a registration.
+impl Registration {
+    /// What a peer needs to reach the memory.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+}
+
+/// Memory to register, and who will use it.
 #[derive(Clone, Copy)]
-pub enum Purpose<'a> {
+pub enum Exposed<'a> {
     /// Any peer, for any operation.
-    Window,
+    Window(BufferMut<'a>),
     /// The same, for pages that osc/rdma attaches to a dynamic window. See [`Handle::ATTACHED`].
-    Attached,
+    Attached(BufferMut<'a>),
     /// One peer, which will get the message that lies there.
-    Message(&'a Peer),
-    /// One peer, which may put into it.
-    Buffer(&'a Peer),
+    SendBuffer(Buffer<'a>, &'a Peer),
+    /// One peer, which may put a message there.
+    ReceiveBuffer(BufferMut<'a>, &'a Peer),
 }
 
-impl<H: Host> Engine<H> {
-    /// `span` stays valid until [`Self::deregister`]. `None` for a message that is better sent in
-    /// frames, and after a fault.
-    pub fn register(&self, span: Span, purpose: Purpose) -> Option<Box<Registration>> {
-        let (mut expected, mut wants_devices) = (None, self.uses_devices.load(Relaxed));
-        match purpose {
-            Purpose::Window | Purpose::Attached => _ = self.helper(),
-            Purpose::Message(peer)
-                if peer.route.push && span.len() >= tuning::PUSH_MESSAGE_FROM =>
-            {
-                (expected, wants_devices) = (Some(peer.route.messages.local), false);
+impl Engine {
+    /// `None` for a message that is better sent in frames.
+    ///
+    /// # Safety
+    /// The buffer, rounded outward to 8 bytes, stays valid until [`Self::deregister`] and until the
+    /// operations that peers have started on it have ended.
+    pub unsafe fn register(&self, exposed: Exposed) -> Result<Option<Box<Registration>>, Error> {
+        let (buffer, peer) = match exposed {
+            Exposed::Window(buffer) | Exposed::Attached(buffer) => (buffer.read_only(), None),
+            Exposed::SendBuffer(buffer, peer) => (buffer, Some(peer)),
+            Exposed::ReceiveBuffer(buffer, peer) => (buffer.read_only(), Some(peer)),
+        };
+        let writable = !matches!(exposed, Exposed::SendBuffer(..));
+        let mut wants_devices = peer.map_or(self.uses_devices.load(Relaxed), Peer::has_rails);
+        match peer {
+            None => _ = self.helper(),
+            Some(_) if writable => {}
+            Some(peer) if peer.route.push && buffer.len() >= tuning::PUSH_MESSAGE_FROM => {
+                self.service.expect_traffic(peer.route.messages.local);
+                wants_devices = false;
             }
-            Purpose::Message(peer)
-                if !(peer.has_rails() || (peer.copies() && span.len() >= tuning::COPY_FROM)) =>
-            {
-                return None;
-            }
-            Purpose::Message(peer) | Purpose::Buffer(peer) => wants_devices = peer.has_rails(),
+            Some(peer)
+                if peer.has_rails() || (peer.has_cma() && buffer.len() >= tuning::CMA_FROM) => {}
+            Some(_) => return Ok(None),
         }
-        let writable = !matches!(purpose, Purpose::Message(_));
-        let is_message = matches!(purpose, Purpose::Message(_) | Purpose::Buffer(_));
         let handle = Handle {
-            base: span.address(),
-            len: span.len() as u64,
-            region: if matches!(purpose, Purpose::Attached) { Handle::ATTACHED } else { 0 },
-            is_message: is_message.into(),
+            base: buffer.address(),
+            len: buffer.len() as u64,
+            region: if matches!(exposed, Exposed::Attached(_)) { Handle::ATTACHED } else { 0 },
+            is_message: peer.is_some().into(),
             ..Handle::NONE
         };
-        let mut registration = Box::new(Registration { handle, pins: Default::default() });
+        let mut registration = Box::new(Registration { handle, devices: Default::default() });
         if wants_devices
-            && !span.is_empty()
-            && let Err(unpinned) = self.pin(&mut registration, span, writable)
+            && !buffer.is_empty()
+            && let Err(failure) = self.register_with_devices(&mut registration, buffer, writable)
         {
-            match unpinned {
-                Unpinned::Failed(fault) if is_message => self.shared.warn_once(&fault),
-                Unpinned::Failed(fault) => {
-                    self.shared.host.fail(&fault, true);
-                    return None;
-                }
-                Unpinned::ReadOnly => {}
+            match failure {
+                NotRegistered::Failed(error) if peer.is_none() => return Err(error),
+                NotRegistered::Failed(error) => self.shared.warn_of_registration(&error),
+                NotRegistered::ReadOnly => {}
             }
-            // Without keys peers reach it in software, where a message is better off in frames.
-            if matches!(purpose, Purpose::Message(_)) {
-                return None;
+            // Without keys, peers reach it in software, and a message is then better sent in frames.
+            if !writable {
+                return Ok(None);
             }
         }
-        registration.handle.region =
-            self.service.expose(registration.handle, writable, expected)?;
+        // SAFETY: from the caller.
+        let add = |regions: &mut super::mr::Regions| unsafe {
+            regions.add(registration.handle, writable)
+        };
+        let region = self.service.with_regions(add).ok_or(Error::TooManyRegions)?;
+        registration.handle.region = region;
         if let Some(page) = &self.shared.page {
-            page.show(registration.handle.region, writable);
+            page.show(region, writable);
         }
-        Some(registration)
+        Ok(Some(registration))
     }
 
     #[expect(clippy::boxed_local, reason = "it ends what `register` began")]
     pub fn deregister(&self, registration: Box<Registration>) {
+        let Registration { handle, devices } = *registration;
         if let Some(page) = &self.shared.page {
-            page.hide(registration.handle.region);
+            page.hide(handle.region);
         }
-        self.service.withdraw(registration.handle.region);
-        if registration.handle.is_attached() {
-            self.keep_keys_of_shared_pages(registration.pins);
+        self.service.with_regions(|regions| regions.remove(handle.region));
+        if handle.is_attached() {
+            self.keep_keys_of_shared_pages(devices);
         }
     }
 
     /// A peer may be using a detached region's keys for a page that another attached region shares. A
     /// NIC cannot look for that one by address, so the keys stay valid for as long as it is attached.
-    fn keep_keys_of_shared_pages(&self, pins: [Option<Arc<Pinned>>; MAX_RAILS]) {
+    fn keep_keys_of_shared_pages(&self, devices: DeviceRegistrations) {
         let mut kept = self.detached.lock();
-        kept.extend(pins.into_iter().flatten());
-        kept.retain(|pinned| self.service.is_attached_within(&pinned.range));
+        kept.extend(devices.into_iter().flatten());
+        kept.retain(|old| {
+            self.service.with_regions(|regions| regions.is_attached_within(&old.range))
+        });
         let excess = kept.len().saturating_sub(tuning::DETACHED_KEYS);
         kept.drain(..excess);
     }
 
     /// The handle of a window around one of our own words, if a NIC does the atomics on that word.
     pub fn native_handle(&self, peer: &Peer, address: u64, width: Width) -> Option<Handle> {
-        let is_native = peer.is_self && peer.route.atomics.is_native(width, address);
-        is_native.then(|| self.service.covering(address, width.bytes() as u64)).flatten()
+        let find =
+            || self.service.with_regions(|all| all.native_handle(address, width.bytes() as u64));
+        (peer.is_self && peer.route.atomics.is_native(width, address)).then(find).flatten()
     }
 
-    fn pin(
+    fn register_with_devices(
         &self,
-        registration: &mut Registration,
-        span: Span,
+        Registration { handle, devices }: &mut Registration,
+        buffer: Buffer,
         writable: bool,
-    ) -> Result<(), Unpinned> {
-        let fabric = &self.shared.fabric;
-        for (lane, index) in
-            fabric.plan.lanes.iter().zip(0..).filter(|(lane, _)| lane.roles.contains(Roles::RDMA))
-        {
+    ) -> Result<(), NotRegistered> {
+        let lanes = &self.shared.lanes;
+        let all = lanes.plan.lanes.iter().zip(0..);
+        for (lane, index) in all.filter(|(lane, _)| lane.roles.contains(Roles::RDMA)) {
             let slot = usize::from(lane.key_slot.expect("the role comes with a slot"));
-            let pinned = self.shared.pins.pin(fabric, index, span, writable)?;
-            registration.handle.keys[slot][..pinned.packed_key.len()]
-                .copy_from_slice(&pinned.packed_key);
-            registration.handle.key_mask |= 1 << slot;
-            registration.pins[slot] = Some(pinned);
+            let memory = self.shared.rcache.register(lanes, index, buffer, writable)?;
+            handle.keys[slot][..memory.packed_key.len()].copy_from_slice(&memory.packed_key);
+            handle.key_mask |= 1 << slot;
+            devices[slot] = Some(memory);
         }
         Ok(())
     }

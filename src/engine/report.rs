@@ -1,13 +1,15 @@
-//! What `btl_uct_report` prints.
+//! The engine's counts and routes, for `btl_uct_report` and MPI_T.
 
-use super::{Counter, Counters, Engine, Host};
-use crate::wire::Name;
+use super::counters::{Counter, Counters};
+use super::{Engine, tuning};
+use crate::proto::select::Lane;
+use crate::proto::wire::Name;
 use std::sync::Arc;
 
-impl<H: Host> Engine<H> {
-    /// Counts for one more writer, which stay in the totals after it has dropped them.
-    pub fn lend_counters(&self) -> Arc<Counters> {
-        let lent = &mut *self.lent_counters.lock();
+impl Engine {
+    /// Counters for one more writer. Its counts stay in the totals after it has dropped them.
+    pub fn new_counters(&self) -> Arc<Counters> {
+        let lent = &mut *self.client_counters.lock();
         let returned = lent.iter_mut().position(|counters| Arc::get_mut(counters).is_some());
         let index = returned.unwrap_or(lent.len());
         lent.resize_with(lent.len().max(index + 1), Arc::default);
@@ -15,12 +17,12 @@ impl<H: Host> Engine<H> {
     }
 
     pub fn count(&self, counter: Counter) -> u64 {
-        let lent = self.lent_counters.lock();
+        let lent = self.client_counters.lock();
         let owners = self
             .slots()
             .map(|slot| &*slot.counters)
             .chain(lent.iter().map(|counters| &**counters))
-            .chain([&*self.service.counters, &self.shared.pins.counters]);
+            .chain([&*self.service.counters, &self.shared.rcache.counters]);
         owners.map(|counters| counters.get(counter)).sum::<u64>() + self.shared.peers.count(counter)
     }
 
@@ -36,15 +38,22 @@ impl<H: Host> Engine<H> {
             .join(" ")
     }
 
+    /// The posix lane's segment size, if it was shortened to spare a small `/dev/shm`.
+    pub fn shortened_segment(&self) -> Option<usize> {
+        let is_posix = |lane: &Lane| lane.offer.resource.transport == "posix";
+        let has_posix = self.plan().lanes.iter().any(is_posix);
+        Some(self.shared.lanes.posix_segment).filter(|&len| has_posix && len < tuning::SEGMENT)
+    }
+
     /// A line for each group of peers that share a route.
     pub fn describe_peers(&self) -> Vec<String> {
-        let (fabric, mut groups) = (&self.shared.fabric, Vec::<(String, Vec<Name>)>::new());
+        let (lanes, mut groups) = (&self.shared.lanes, Vec::<(String, Vec<Name>)>::new());
         for peer in self.shared.peers.sorted().iter().filter(|peer| !peer.is_self) {
-            let mut route = peer.route.describe(&fabric.plan);
-            if peer.route.copy.is_some() && !peer.copies() {
+            let mut route = peer.route.describe(&lanes.plan);
+            if peer.route.copy.is_some() && !peer.has_cma() {
                 route += "; the kernel refused cma, so messages carried large transfers";
             }
-            if peer.name.job != fabric.settings.name.job {
+            if peer.name.job != lanes.settings.name.job {
                 route += &format!("; in job {}", peer.name.job);
             }
             match groups.iter_mut().find(|(other, _)| *other == route) {
@@ -54,7 +63,7 @@ impl<H: Host> Engine<H> {
         }
         groups
             .iter()
-            .map(|(route, names)| format!("{} to {}: {route}", fabric.settings.name, ranges(names)))
+            .map(|(route, names)| format!("{} to {}: {route}", lanes.settings.name, ranges(names)))
             .collect()
     }
 }

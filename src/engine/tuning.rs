@@ -1,48 +1,46 @@
 //! Sizes and times that were chosen by measurement, and the `UCX_*` defaults that we replace.
 
-use super::Settings;
+use super::runtime::Settings;
+use crate::proto::wire::{Class, WorkerId};
 use crate::uct::Setting;
-use crate::wire::{Class, PortId};
 use std::time::Duration;
 
 /// Puts and gets from this size on are copied by the kernel, on a node.
-pub const COPY_FROM: usize = 8 << 10;
-/// From this size on the other process is invited to copy part.
-pub const SHARE_FROM: usize = 16 << 10;
-/// The most that one process copies before it looks at the board again.
-pub const SHARE_CHUNK: usize = 256 << 10;
-/// Gets from this size on skip our frames, over TCP.
+pub const CMA_FROM: usize = 8 << 10;
+/// From this size on the other process is asked to copy a part.
+pub const SPLIT_FROM: usize = 16 << 10;
+/// The most that one process copies before it claims another chunk.
+pub const SPLIT_CHUNK: usize = 256 << 10;
+/// Over TCP, a get of this size or more is answered by a put of UCT's, and not in frames.
 pub const PUSH_FROM: usize = 64 << 10;
-/// Messages from this size on are got that way. It takes three more packets than sending frames.
+/// Messages from this size on are fetched by such a get. It takes three more packets than sending frames.
 pub const PUSH_MESSAGE_FROM: usize = 384 << 10;
 /// Native transfers from this size on register their local buffer, with and without a cache.
-pub const PIN_FROM: usize = 8 << 10;
-pub const PIN_UNCACHED_FROM: usize = 256 << 10;
+pub const REGISTER_FROM: usize = 8 << 10;
+pub const REGISTER_UNCACHED_FROM: usize = 256 << 10;
 /// Messages from this size on are sent from where they lie, if that is cheap to register.
-pub const IN_PLACE_FROM: usize = 4 << 10;
+pub const ZCOPY_FROM: usize = 4 << 10;
 /// Native transfers from this size on are spread over all devices.
 pub const STRIPE_FROM: usize = 128 << 10;
 /// The most keys of detached regions that stay valid for the sake of a page that they share.
 pub const DETACHED_KEYS: usize = 64;
-/// A link within a node is offered a ring after this many messages.
+/// An endpoint within a node is offered a ring after this many frames.
 pub const RING_AFTER: u32 = 32;
 /// Messages and puts up to this size share frames.
 pub const SMALL: usize = 1 << 10;
-/// A shared frame leaves once it is this long.
-pub const SHARED_FRAME: usize = 16 << 10;
-/// The memory that a context's queued messages may take, beyond one for each peer.
+/// The longest frame that they share.
+pub const AGGREGATE_FRAME: usize = 16 << 10;
+/// The memory that a worker's outbound queues may take, beyond one for each peer.
 pub const QUEUE_BUDGET: usize = 8 << 20;
 /// The one-sided operations that a context may have unfinished.
 pub const OPERATIONS: usize = 1 << 16;
-/// The bytes that a target may owe one session.
-pub const OWED: usize = 1 << 20;
+/// The bytes of gets and of strided puts that one stream may have unanswered.
+pub const STREAM_WINDOW: usize = 1 << 20;
 
-/// The longest that the helper thread leaves a held frame, or a collective that could advance.
-pub const HOLD: Duration = Duration::from_millis(1);
-/// Its shortest rest, when it has to poll.
-pub const BLINK: Duration = Duration::from_micros(50);
-/// How often a blocking collective looks at its bank before it lets the host make progress.
-pub const BANK_SPINS: u32 = 64;
+/// The longest that the helper thread leaves an open frame unsent, or a task waiting.
+pub const LONGEST_DELAY: Duration = Duration::from_millis(1);
+/// Its shortest sleep, when it has to poll.
+pub const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 
 /// The longest and the shortest segment of a shared-memory queue.
 pub const SEGMENT: usize = 16640;
@@ -64,24 +62,24 @@ pub fn posix_segment(free: usize, interfaces: usize) -> usize {
     (each / SEGMENTS / 64 * 64).clamp(SHORTEST_SEGMENT, SEGMENT)
 }
 
-fn receive_queue(class: Class, port: PortId) -> usize {
-    if port == PortId::INBOX && class == Class::Rdma { 1024 } else { 256 }
+fn receive_queue(class: Class, worker: WorkerId) -> usize {
+    if worker == WorkerId::FIRST && class == Class::Rdma { 1024 } else { 256 }
 }
 
 /// The memory that an interface of a NIC locks for its buffers, with some to spare.
-pub fn locked_memory(class: Class, port: PortId) -> Option<usize> {
+pub fn locked_memory(class: Class, worker: WorkerId) -> Option<usize> {
     matches!(class, Class::Rdma | Class::Datagram)
-        .then(|| (receive_queue(class, port) + 512) * 8448)
+        .then(|| (receive_queue(class, worker) + 512) * 8448)
 }
 
 pub fn transport_settings(
     class: Class,
-    port: PortId,
+    worker: WorkerId,
     settings: &Settings,
     segment: usize,
 ) -> Vec<Setting> {
     let timeout = settings.peer_timeout.as_secs();
-    let receive_queue = receive_queue(class, port);
+    let receive_queue = receive_queue(class, worker);
     let set = |name, value: &dyn ToString| Setting(name, value.to_string());
     match class {
         Class::Shared => {

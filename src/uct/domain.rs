@@ -1,27 +1,12 @@
 //! Components and their memory domains.
 
 use super::status::{check, explained};
-use super::{Error, Roomy, c_string, text};
+use super::{Extensible, c_string, text};
+use crate::lane::Error;
+use crate::proto::select::{DomainName, Resource};
 use std::ptr;
 use std::sync::Arc;
 use ucx_sys::{self as sys, ucx};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DomainName {
-    /// `ib`, `posix`.
-    pub component: String,
-    /// `mlx5_0`, `posix`.
-    pub name: String,
-}
-
-/// A transport on a device.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub transport: String,
-    pub device: String,
-    /// Whether it works through a node's memory rather than a network.
-    pub on_node: bool,
-}
 
 type Attempt = Result<Arc<Domain>, Error>;
 
@@ -66,7 +51,7 @@ impl Domain {
             opened?;
         }
         let mut domain = Self { component, raw, attributes: Default::default() };
-        let mut attributes = Roomy::<sys::uct_md_attr>::default();
+        let mut attributes = Extensible::<sys::uct_md_attr>::default();
         // SAFETY: the domain is open, and the output has room.
         check(unsafe { ucx().uct_md_query(raw, attributes.as_mut_ptr()) })?;
         domain.attributes = attributes.value;
@@ -111,7 +96,7 @@ fn listed() -> Result<Vec<(sys::uct_component_h, DomainName)>, Error> {
     };
     let mut found = Vec::new();
     for component in components {
-        let mut query = Roomy::<sys::uct_component_attr>::default();
+        let mut query = Extensible::<sys::uct_component_attr>::default();
         query.value.field_mask = (sys::UCT_COMPONENT_ATTR_FIELD_NAME
             | sys::UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT)
             .into();

@@ -1,6 +1,6 @@
 //! Chooses which of a machine's copies of UCX the process loads.
 
-use super::Error;
+use crate::lane::Error;
 use libloading::os::unix::{Library, RTLD_LAZY};
 use std::path::PathBuf;
 

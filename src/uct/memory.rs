@@ -1,8 +1,9 @@
-//! Registered memory, remote keys, and news of unmapped memory.
+//! Registered memory, remote keys, and UCX's hooks for unmapped memory.
 
-use super::iface::padded;
 use super::status::explained;
-use super::{Domain, Error, Roomy, Span};
+use super::{Domain, Extensible, padded};
+use crate::lane::Error;
+use crate::mem::Buffer;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use ucx_sys::{self as sys, ucx};
 
 /// A range that is registered with a device.
-pub struct Pinned {
+pub struct MemoryHandle {
     domain: Arc<Domain>,
     raw: sys::uct_mem_h,
     pub range: Range<u64>,
@@ -18,11 +19,11 @@ pub struct Pinned {
 }
 
 // SAFETY: a registration belongs to its domain, which any thread may use.
-unsafe impl Send for Pinned {}
+unsafe impl Send for MemoryHandle {}
 // SAFETY: as above.
-unsafe impl Sync for Pinned {}
+unsafe impl Sync for MemoryHandle {}
 
-impl Pinned {
+impl MemoryHandle {
     pub fn new(domain: &Arc<Domain>, range: Range<u64>) -> Result<Self, Error> {
         let (start, mut raw) =
             (ptr::with_exposed_provenance_mut(range.start as usize), ptr::null_mut());
@@ -36,21 +37,20 @@ impl Pinned {
                 &mut raw,
             )
         })?;
-        let mut pinned = Self { domain: domain.clone(), raw, range, packed_key: Vec::new() };
-        pinned.packed_key = pack_key(domain, raw)?;
-        Ok(pinned)
+        let mut handle = Self { domain: domain.clone(), raw, range, packed_key: Vec::new() };
+        handle.packed_key = pack_key(domain, raw)?;
+        Ok(handle)
     }
 
-    pub fn holds(&self, span: Span) -> bool {
-        self.range.start <= span.address() && span.address() + span.len() as u64 <= self.range.end
-    }
-
-    pub(super) fn raw(&self) -> sys::uct_mem_h {
+    /// The handle to pass along with `buffer`, which lies in the range.
+    pub(super) fn raw_for<A>(&self, buffer: Buffer<A>) -> sys::uct_mem_h {
+        let (start, len) = (buffer.address(), buffer.len() as u64);
+        assert!(self.range.start <= start && start + len <= self.range.end);
         self.raw
     }
 }
 
-impl Drop for Pinned {
+impl Drop for MemoryHandle {
     fn drop(&mut self) {
         // SAFETY: the handle is this domain's, and is used no more.
         unsafe { ucx().uct_md_mem_dereg(self.domain.raw, self.raw) };
@@ -72,7 +72,7 @@ pub struct RemoteKey {
 
 impl RemoteKey {
     pub fn unpack(domain: &Arc<Domain>, packed: &[u8]) -> Result<Self, Error> {
-        let (packed, mut bundle) = (padded(packed), Roomy::<sys::uct_rkey_bundle>::default());
+        let (packed, mut bundle) = (padded(packed), Extensible::<sys::uct_rkey_bundle>::default());
         // SAFETY: the buffer is longer than any key, and the output has room.
         explained(|| unsafe {
             ucx().uct_rkey_unpack(domain.component, packed.as_ptr().cast(), bundle.as_mut_ptr())

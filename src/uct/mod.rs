@@ -1,60 +1,96 @@
-//! Safe, owning wrappers over UCT. One build serves every UCX from 1.13 on.
+//! Owning wrappers over UCT. One build serves every UCX from 1.13 on.
 //!
 //! Each wrapper keeps alive what it was made from, and checks the lengths that UCX may not.
 
-mod backlog;
+/// The entry of an endpoint's table of operations, for one that its capabilities promise.
+macro_rules! op {
+    ($endpoint:expr, $name:ident) => {
+        $endpoint.iface.ops.$name.expect("the transport has the operation")
+    };
+}
+
+mod callback_queue;
 mod caps;
 mod domain;
 mod endpoint;
-mod express;
 mod iface;
+mod lane;
 mod library;
-mod mapping;
 mod memory;
-mod prefetch;
-mod ring;
+mod pending;
+mod rma;
 mod shared;
-mod shared_ring;
-mod span;
+mod short_send;
 mod status;
 mod version;
 mod worker;
 
-pub use caps::{AtomicCode, AtomicSet, Caps, Sizes};
-pub use domain::{Domain, DomainName, Resource};
-pub use endpoint::{Endpoint, Posted, Remote};
-pub use express::Express;
-pub use iface::{Iface, Receiver, Setting};
+pub use domain::Domain;
+pub use endpoint::Endpoint;
+pub use iface::{Iface, Setting};
 pub use library::load;
-pub use mapping::Mapping;
-pub use memory::{Pinned, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
-pub use prefetch::{Prefetch, prefetch_for_writing};
+pub use memory::{MemoryHandle, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
+pub use rma::Remote;
 pub use shared::{SharedWords, free_shared_memory};
-pub use shared_ring::{ReplyLine, RingReader, RingWriter};
-pub use span::Span;
-pub use status::{Error, quietly};
+pub use short_send::ShortSend;
+pub use status::quietly;
 pub use version::Version;
-pub use worker::{Event, Worker};
+pub use worker::{Notify, Worker};
+
+use crate::mem::{Buffer, BufferMut};
+use std::ffi::{CStr, CString, c_char, c_void};
+use ucx_sys as sys;
+use zerocopy::IntoBytes;
 
 /// A struct that UCX fills in, with room for the fields that later releases append.
 #[repr(C)]
 #[derive(Default)]
-struct Roomy<T> {
+struct Extensible<T> {
     value: T,
     spare: [u64; 32],
 }
 
-impl<T> Roomy<T> {
+impl<T> Extensible<T> {
     fn as_mut_ptr(&mut self) -> *mut T {
         (&raw mut *self).cast()
     }
 }
 
 /// The text in a fixed array of C characters.
-fn text(array: &[std::ffi::c_char]) -> String {
-    array.iter().take_while(|&&c| c != 0).map(|&c| char::from(c as u8)).collect()
+fn text(array: &[c_char]) -> String {
+    CStr::from_bytes_until_nul(array.as_bytes()).unwrap_or_default().to_string_lossy().into()
 }
 
-fn c_string(text: &str) -> std::ffi::CString {
-    std::ffi::CString::new(text).expect("UCX's names hold no NUL")
+fn c_string(text: &str) -> CString {
+    CString::new(text).expect("UCX's names hold no NUL")
+}
+
+/// UCT takes a peer's address or key without its length, so a short one must not end its buffer.
+fn padded(address: &[u8]) -> Vec<u8> {
+    [address, &[0; 256]].concat()
+}
+
+fn iov<A>(buffer: Buffer<A>, memh: sys::uct_mem_h) -> sys::uct_iov {
+    sys::uct_iov { buffer: buffer.as_ptr().cast(), length: buffer.len(), memh, stride: 0, count: 1 }
+}
+
+/// Gives `post` a pack callback and its argument, for a bcopy operation of at least `len` bytes. UCT
+/// runs the callback before `post` returns.
+#[inline(always)]
+fn pack(
+    len: usize,
+    fill: &mut dyn FnMut(BufferMut),
+    post: impl FnOnce(sys::uct_pack_callback_t, *mut c_void) -> isize,
+) -> isize {
+    type Argument<'a> = (usize, &'a mut dyn FnMut(BufferMut));
+    unsafe extern "C" fn callback(start: *mut c_void, argument: *mut c_void) -> usize {
+        // SAFETY: the argument is on the stack of `pack`, and UCT's buffer has room for its length.
+        unsafe {
+            let (len, fill) = &mut *argument.cast::<Argument>();
+            fill(BufferMut::new(start.cast(), *len));
+            *len
+        }
+    }
+    let mut argument: Argument = (len, fill);
+    post(Some(callback), (&raw mut argument).cast())
 }

@@ -5,27 +5,23 @@
 
 use super::memory::pack_key;
 use super::status::{check, explained};
-use super::{Domain, Error, Iface, Mapping, RemoteKey, Roomy};
-use crate::wire::Share;
+use super::{Domain, Extensible, Iface, RemoteKey};
+use crate::lane::Error;
+use crate::mem::{Mapping, SharedFile};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use ucx_sys::{self as sys, ucx};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Stands for the address of words whose key is a [`Share`].
+/// Stands for the address of words whose key is a [`SharedFile`].
 const IN_A_FILE: u64 = 0;
 
 /// The bytes of `/dev/shm` that are free, and its size.
 pub fn free_shared_memory() -> Option<(u64, u64)> {
-    // SAFETY: the struct is plain data, and the path is a C string.
-    let found = unsafe {
-        let mut found: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(c"/dev/shm".as_ptr(), &mut found) == 0).then_some(found)?
-    };
     // A tmpfs without a limit has no blocks.
-    (found.f_blocks > 0)
-        .then_some((found.f_bavail * found.f_frsize, found.f_blocks * found.f_frsize))
+    let found = nix::sys::statvfs::statvfs("/dev/shm").ok().filter(|found| found.blocks() > 0)?;
+    Some((found.blocks_available() * found.fragment_size(), found.blocks() * found.fragment_size()))
 }
 
 /// Words in memory that the processes of a node share. They start as zeros.
@@ -35,7 +31,7 @@ pub struct SharedWords<const N: usize> {
 }
 
 enum Backing {
-    Ours { memory: Box<Roomy<sys::uct_allocated_memory>>, _domain: Arc<Domain> },
+    Ours { memory: Box<Extensible<sys::uct_allocated_memory>>, _domain: Arc<Domain> },
     Theirs { _mapping: RemoteKey },
     File(Mapping),
 }
@@ -66,11 +62,11 @@ impl<const N: usize> SharedWords<N> {
     }
 
     fn in_file(mapping: Mapping) -> Self {
-        Self { words: mapping.span().as_ptr().cast(), backing: Backing::File(mapping) }
+        Self { words: mapping.buffer().as_ptr().cast(), backing: Backing::File(mapping) }
     }
 
     fn allocate_in_domain(iface: &Iface) -> Result<(Self, (u64, Vec<u8>)), Error> {
-        let mut memory = Box::<Roomy<sys::uct_allocated_memory>>::default();
+        let mut memory = Box::<Extensible<sys::uct_allocated_memory>>::default();
         // SAFETY: the interface is open, and the output has room.
         explained(|| unsafe {
             ucx().uct_iface_mem_alloc(
@@ -96,8 +92,9 @@ impl<const N: usize> SharedWords<N> {
 
     pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
         if address == IN_A_FILE {
-            let share =
-                Share::read_from_bytes(packed_key).ok().filter(|share| share.len == N as u64 * 8);
+            let share = SharedFile::read_from_bytes(packed_key)
+                .ok()
+                .filter(|share| share.len == N as u64 * 8);
             let share = share.ok_or_else(|| Error("the key is not that of such words".into()))?;
             return Mapping::attach(&share)
                 .map(Self::in_file)
@@ -112,7 +109,7 @@ impl<const N: usize> SharedWords<N> {
     }
 
     /// No further peer will attach.
-    pub fn stop_sharing(&mut self) {
+    pub(crate) fn stop_sharing(&mut self) {
         if let Backing::File(mapping) = &mut self.backing {
             mapping.stop_sharing();
         }

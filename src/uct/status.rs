@@ -1,25 +1,34 @@
 //! UCT's errors, with the words that UCX logs about them.
 
+use crate::lane::{Error, Posted};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_uint};
 use std::sync::Once;
 use ucx_sys::{self as sys, ucx};
 
-/// The cause of a failed UCT call.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-impl Error {
-    #[cold]
-    pub(super) fn from_status(status: sys::ucs_status_t) -> Self {
-        // SAFETY: UCX returns a static string for every status.
-        Self(unsafe { CStr::from_ptr(ucx().ucs_status_string(status)) }.to_string_lossy().into())
-    }
+#[cold]
+pub(super) fn describe(status: sys::ucs_status_t) -> Error {
+    // SAFETY: UCX returns a static string for every status.
+    Error(unsafe { CStr::from_ptr(ucx().ucs_status_string(status)) }.to_string_lossy().into())
 }
 
 pub(super) fn check(status: sys::ucs_status_t) -> Result<(), Error> {
-    if status < 0 { Err(Error::from_status(status)) } else { Ok(()) }
+    if status < 0 { Err(describe(status)) } else { Ok(()) }
+}
+
+#[inline(always)]
+pub(super) fn posted(status: sys::ucs_status_t) -> Posted {
+    match status {
+        0.. => Ok(true),
+        sys::UCS_ERR_NO_RESOURCE => Ok(false),
+        _ => Err(describe(status)),
+    }
+}
+
+/// The same for a bcopy operation, which returns a length or an error.
+#[inline(always)]
+pub(super) fn posted_len(len_or_status: isize) -> Posted {
+    posted(len_or_status.min(0) as sys::ucs_status_t)
 }
 
 thread_local! {

@@ -1,6 +1,7 @@
 //! The version of the UCX that is really loaded.
 
-use std::ffi::{CStr, CString, OsStr, c_uint, c_void};
+use libloading::os::unix::{Library, RTLD_LAZY};
+use std::ffi::{CStr, OsStr, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -18,25 +19,25 @@ impl Version {
 
     /// Only libucp tells the version, so this asks the loaded one, or else the one beside libuct.
     pub fn loaded() -> Option<Self> {
-        let query = symbol(libc::RTLD_DEFAULT).or_else(|| symbol(open_ucp()?))?;
+        Self::of(&Library::this()).or_else(|| {
+            // UCX's libraries are never unloaded: they leave hooks and exit handlers behind.
+            Self::of(&std::mem::ManuallyDrop::new(open_ucp()?))
+        })
+    }
+
+    fn of(library: &Library) -> Option<Self> {
+        type Query = unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint);
         let mut version = Self(0, 0, 0);
         // SAFETY: this is the signature of `ucp_get_version` in every release.
         unsafe {
-            let query: unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint) =
-                std::mem::transmute(query);
+            let query = library.get::<Query>(b"ucp_get_version").ok()?;
             query(&mut version.0, &mut version.1, &mut version.2);
         }
         Some(version)
     }
 }
 
-fn symbol(library: *mut c_void) -> Option<*mut c_void> {
-    // SAFETY: `library` is a handle from dlopen, or the default scope.
-    Some(unsafe { libc::dlsym(library, c"ucp_get_version".as_ptr()) })
-        .filter(|address| !address.is_null())
-}
-
-fn open_ucp() -> Option<*mut c_void> {
+fn open_ucp() -> Option<Library> {
     // SAFETY: dladdr fills the struct, which may start as zeros, and its file name is then a C string.
     let uct = unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
@@ -44,8 +45,6 @@ fn open_ucp() -> Option<*mut c_void> {
             .then(|| CStr::from_ptr(found.dli_fname))?
     };
     let path = Path::new(OsStr::from_bytes(uct.to_bytes())).with_file_name("libucp.so.0");
-    let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-    // SAFETY: the path is a C string, and the library belongs to the UCX already loaded.
-    Some(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) })
-        .filter(|library| !library.is_null())
+    // SAFETY: the library belongs to the UCX that is already loaded.
+    unsafe { Library::open(Some(path), RTLD_LAZY) }.ok()
 }

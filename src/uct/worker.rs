@@ -1,154 +1,112 @@
-//! A worker, and the events that its callbacks leave for later.
-//!
-//! UCT may report a failure or a completion from inside any call. Those callbacks only queue an
-//! [`Event`], so they never meet the state of the code that made the call.
+//! A UCT worker, and the callbacks through which UCT reports to it.
 
-use super::Error;
-use super::status::explained;
+use super::callback_queue::QueueLayout;
+use super::status::{self, explained};
+use crate::lane::{Error, Event, Events, Handlers, Poster};
 use std::cell::{Cell, RefCell, UnsafeCell};
-use std::collections::VecDeque;
-use std::ffi::c_void;
+use std::ffi::{c_uint, c_void};
 use std::ptr;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use ucx_sys::{self as sys, ucx};
 
-#[derive(Debug)]
-pub enum Event {
-    /// The operation that was posted with `cookie` ended. `value` is what an atomic fetched.
-    Finished { cookie: u64, value: u64, result: Result<(), Error> },
-    /// The endpoint with this [`id`](super::Endpoint::id) failed.
-    Broken { endpoint: usize, cause: Error },
-}
+/// Says who hears of an operation's end, and under which key: see [`Poster`].
+pub struct Notify(pub Weak<dyn Poster>, pub usize);
 
-/// A completion, which UCT holds from the posting of an operation until its callback.
+/// What UCT holds from the posting of an operation until its callback.
 #[repr(C)]
-pub(super) struct Ticket {
+pub(super) struct Request {
     pub completion: sys::uct_completion_t,
+    /// Where an atomic puts the value that it fetched.
     pub value: u64,
-    cookie: u64,
+    notify: Option<Notify>,
     worker: *const Worker,
 }
 
 pub struct Worker {
     pub(super) raw: sys::uct_worker_h,
-    background: *mut sys::ucs_async_context_t,
-    /// The words in one entry of the worker's callback queue: 3 before UCX 1.16, then 2.
-    queue_stride: usize,
-    polling: Cell<bool>,
-    events: RefCell<VecDeque<Event>>,
-    has_events: Cell<bool>,
+    async_context: *mut sys::ucs_async_context_t,
+    queue_layout: QueueLayout,
+    /// Where frames go during a progress call, and null outside one.
+    handlers: Cell<*const Handlers>,
+    pub events: Rc<Events>,
     #[expect(clippy::vec_box, reason = "UCT holds their addresses")]
-    tickets: RefCell<Vec<Box<UnsafeCell<Ticket>>>>,
-    spare_tickets: RefCell<Vec<*mut Ticket>>,
+    requests: RefCell<Vec<Box<UnsafeCell<Request>>>>,
+    free_requests: RefCell<Vec<*mut Request>>,
 }
 
 impl Worker {
     pub fn new() -> Result<Rc<Self>, Error> {
-        let (mut background, mut raw) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: each call gets valid outputs, and the context is destroyed only if it has no user.
-        // The queue is at least 8 entries long. In an empty one the third word is the second entry's
-        // null callback in the short layout, and the first entry's id of -1 in the long one.
-        let queue_stride = unsafe {
-            explained(|| {
-                ucx().ucs_async_context_create(sys::UCS_ASYNC_MODE_THREAD_MUTEX, &mut background)
-            })?;
-            explained(|| {
-                ucx().uct_worker_create(background, sys::UCS_THREAD_MODE_SERIALIZED, &mut raw)
-            })
-            .inspect_err(|_| ucx().ucs_async_context_destroy(background))?;
-            if *raw.cast::<usize>().add(2) == 0 { 2 } else { 3 }
+        let (mut async_context, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: each call gets valid outputs, and what is destroyed after an error has no user.
+        let queue_layout = unsafe {
+            let mode = sys::UCS_ASYNC_MODE_THREAD_MUTEX;
+            explained(|| ucx().ucs_async_context_create(mode, &mut async_context))?;
+            let mode = sys::UCS_THREAD_MODE_SERIALIZED;
+            explained(|| ucx().uct_worker_create(async_context, mode, &mut raw))
+                .and_then(|()| QueueLayout::of(raw).inspect_err(|_| ucx().uct_worker_destroy(raw)))
+                .inspect_err(|_| ucx().ucs_async_context_destroy(async_context))?
         };
         Ok(Rc::new(Self {
             raw,
-            background,
-            queue_stride,
-            polling: Cell::new(false),
-            events: RefCell::default(),
-            has_events: Cell::new(false),
-            tickets: RefCell::default(),
-            spare_tickets: RefCell::default(),
+            async_context,
+            queue_layout,
+            handlers: Cell::new(ptr::null()),
+            events: Rc::default(),
+            requests: RefCell::default(),
+            free_requests: RefCell::default(),
         }))
     }
 
-    /// Whether a progress call of this worker is on the stack.
-    #[inline]
-    pub fn is_polling(&self) -> bool {
-        self.polling.get()
+    pub(super) fn is_polling(&self) -> bool {
+        !self.handlers.get().is_null()
     }
 
     /// Runs one of UCT's progress functions, unless one is running: recursion would deliver twice.
     #[inline(always)]
-    pub fn poll(&self, progress: impl FnOnce() -> u32) -> u32 {
-        if self.polling.replace(true) {
+    pub(super) fn poll(&self, handlers: &Handlers, progress: impl FnOnce() -> u32) -> u32 {
+        if self.is_polling() {
             return 0;
         }
+        self.handlers.set(handlers);
         let count = progress();
-        self.polling.set(false);
+        self.handlers.set(ptr::null());
         count
     }
 
-    /// Progresses every interface, and whatever UCT has put off.
-    pub fn progress(&self) -> u32 {
-        self.poll(|| {
-            let (mut entry, mut count) = (self.raw.cast::<usize>(), 0);
-            // SAFETY: the worker starts with its queue, each entry of which starts with a callback
-            // and its argument. A null callback ends it.
-            unsafe {
-                while let Some(callback) = *entry.cast::<sys::ucs_callback_t>() {
-                    count += callback(*entry.add(1).cast());
-                    entry = entry.add(self.queue_stride);
-                }
-            }
-            count
-        })
+    /// Progresses every interface, and runs the callbacks that UCT has deferred.
+    pub fn progress(&self, handlers: &Handlers) -> u32 {
+        // SAFETY: the worker is alive, and `poll` rules out recursion.
+        self.poll(handlers, || unsafe { self.queue_layout.dispatch(self.raw) })
     }
 
-    #[inline]
-    pub fn has_events(&self) -> bool {
-        self.has_events.get()
-    }
-
-    pub fn next_event(&self) -> Option<Event> {
-        let mut events = self.events.borrow_mut();
-        let event = events.pop_front();
-        self.has_events.set(!events.is_empty());
-        event
-    }
-
-    fn push(&self, event: Event) {
-        self.events.borrow_mut().push_back(event);
-        self.has_events.set(true);
-    }
-
-    /// Posts an operation with a fresh ticket. Unless `post` refuses or fails, an
-    /// [`Event::Finished`] with `cookie` follows.
-    pub(super) fn with_ticket(
+    /// Posts an operation with a fresh request. Unless `post` refuses or fails, an event follows.
+    pub(super) fn with_request(
         &self,
-        cookie: u64,
-        post: impl FnOnce(*mut Ticket) -> sys::ucs_status_t,
+        notify: Notify,
+        post: impl FnOnce(*mut Request) -> sys::ucs_status_t,
     ) -> sys::ucs_status_t {
         let completion =
             sys::uct_completion_t { func: Some(completed), count: 1, status: sys::UCS_OK };
-        let fresh = Ticket { completion, value: 0, cookie, worker: self };
-        let spare = self.spare_tickets.borrow_mut().pop();
-        let ticket = match spare {
-            Some(ticket) => {
-                // SAFETY: a spare ticket is one of `tickets` that UCT has given back.
-                unsafe { ticket.write(fresh) };
-                ticket
+        let fresh = Request { completion, value: 0, notify: Some(notify), worker: self };
+        let free = self.free_requests.borrow_mut().pop();
+        let request = match free {
+            Some(request) => {
+                // SAFETY: a free request is one of `requests` that UCT has given back.
+                unsafe { *request = fresh };
+                request
             }
             None => {
-                let mut tickets = self.tickets.borrow_mut();
-                tickets.push(Box::new(UnsafeCell::new(fresh)));
-                tickets[tickets.len() - 1].get()
+                let mut requests = self.requests.borrow_mut();
+                requests.push(Box::new(UnsafeCell::new(fresh)));
+                requests[requests.len() - 1].get()
             }
         };
-        let status = post(ticket);
+        let status = post(request);
         match status {
             sys::UCS_INPROGRESS => {}
-            // SAFETY: UCT calls back only after `UCS_INPROGRESS`, so the ticket is ours.
-            sys::UCS_OK => unsafe { completed(ticket.cast()) },
-            _ => self.spare_tickets.borrow_mut().push(ticket),
+            // SAFETY: UCT calls back only after `UCS_INPROGRESS`, so the request is ours.
+            sys::UCS_OK => unsafe { completed(request.cast()) },
+            _ => self.free_requests.borrow_mut().push(request),
         }
         status
     }
@@ -159,26 +117,45 @@ impl Drop for Worker {
         // SAFETY: every interface holds an `Rc` of its worker, so all of them are closed.
         unsafe {
             ucx().uct_worker_destroy(self.raw);
-            ucx().ucs_async_context_destroy(self.background);
+            ucx().ucs_async_context_destroy(self.async_context);
         }
     }
 }
 
+/// UCT's active-message callback for the frame id `ID`.
+///
 /// # Safety
-/// `completion` is that of a ticket which UCT has finished with.
-unsafe extern "C" fn completed(completion: *mut sys::uct_completion_t) {
-    let ticket = completion.cast::<Ticket>();
-    // SAFETY: the completion is the ticket's first field, and the worker owns the ticket.
-    let (Ticket { completion, value, cookie, .. }, worker) =
-        unsafe { (&*ticket, &*(*ticket).worker) };
-    worker.push(Event::Finished {
-        cookie: *cookie,
-        value: *value,
-        result: super::status::check(completion.status),
-    });
-    worker.spare_tickets.borrow_mut().push(ticket);
+/// `worker` is the [`Worker`] of the interface, and `data` has `len` bytes.
+pub(super) unsafe extern "C" fn received<const ID: u8>(
+    worker: *mut c_void,
+    data: *mut c_void,
+    len: usize,
+    _flags: c_uint,
+) -> sys::ucs_status_t {
+    // SAFETY: from the caller. The handlers are borrowed for as long as the pointer is set.
+    let (handlers, frame) = unsafe {
+        let handlers = (*worker.cast::<Worker>()).handlers.get().as_ref();
+        (handlers, std::slice::from_raw_parts(data.cast(), len))
+    };
+    handlers.expect("UCT delivers frames only during progress").deliver(ID, frame);
+    sys::UCS_OK
 }
 
+/// # Safety
+/// `completion` is that of a request which UCT has finished with.
+unsafe extern "C" fn completed(completion: *mut sys::uct_completion_t) {
+    let request = completion.cast::<Request>();
+    // SAFETY: the completion is the request's first field, and the worker owns the request.
+    let (worker, Request { completion, value, notify, .. }) =
+        unsafe { (&*(*request).worker, &mut *request) };
+    let Notify(poster, key) = notify.take().expect("a request completes once");
+    let result = status::check(completion.status).map(|()| *value);
+    worker.events.push(Event::Completed { poster, key, result });
+    worker.free_requests.borrow_mut().push(request);
+}
+
+/// UCT's error handler.
+///
 /// # Safety
 /// `worker` is the [`Worker`] of the interface that failed.
 pub(super) unsafe extern "C" fn broken(
@@ -188,6 +165,8 @@ pub(super) unsafe extern "C" fn broken(
 ) -> sys::ucs_status_t {
     // SAFETY: the interface keeps its worker alive, and calls this on the thread that is using it.
     let worker = unsafe { &*worker.cast::<Worker>() };
-    worker.push(Event::Broken { endpoint: endpoint.addr(), cause: Error::from_status(status) });
+    // UCT reports a connection that timed out as one that was reset.
+    let cause = format!("the connection was closed or timed out ({})", status::describe(status));
+    worker.events.push(Event::Broken { connection: endpoint.addr(), cause: Error(cause) });
     sys::UCS_OK
 }

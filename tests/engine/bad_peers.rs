@@ -3,12 +3,12 @@
 use crate::job::{Job, name};
 use crate::memory::Memory;
 use crate::steps::PLAIN;
-use btl_uct::engine::Fault;
-use btl_uct::uct::{Domain, Endpoint, Iface, Receiver, Setting, Worker};
-use btl_uct::wire::{
-    Address, Call, Card, Greeting, Invitation, Malformed, Pair, Piece, PortId, Refusal, Replies,
-    Request, Sender, Stage, Target, VERSION, id,
+use btl_uct::engine::Error;
+use btl_uct::proto::wire::{
+    CopyRequest, Fragment, IfaceAddress, LanePair, Malformed, OpenStream, Refusal, Replies,
+    Request, Sender, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
 };
+use btl_uct::uct::{Domain, Endpoint, Iface, Receiver, Setting, Worker};
 use std::cell::RefCell;
 use std::rc::Rc;
 use zerocopy::IntoBytes;
@@ -19,7 +19,7 @@ on_every_lane!(
     a_request_outside_every_registration_is_answered_with_a_refusal,
 );
 
-const FIRST_LANES: Pair = Pair { local: 0, remote: 0 };
+const FIRST_LANES: LanePair = LanePair { local: 0, remote: 0 };
 
 #[derive(Default)]
 struct Frames(RefCell<Vec<(u8, Vec<u8>)>>);
@@ -35,22 +35,23 @@ struct Stranger<'a> {
     job: &'a Job,
     endpoint: Endpoint,
     worker: Rc<Worker>,
-    address: Address,
+    address: IfaceAddress,
     replies: Box<Frames>,
 }
 
 fn sender() -> Sender {
-    Sender::new(name(9), PortId::INBOX)
+    Sender::new(name(9), WorkerId::FIRST)
 }
 
 impl<'a> Stranger<'a> {
-    fn new(job: &'a Job, port: PortId) -> Self {
+    fn new(job: &'a Job, port: WorkerId) -> Self {
         let engine = &job.ranks[0].engine;
-        let (offer, card) = (&engine.plan().lanes[0].offer, Card::decode(&engine.card()).unwrap());
+        let (offer, card) =
+            (&engine.plan().lanes[0].offer, WorkerAddress::decode(&engine.card()).unwrap());
         let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
         let (worker, lane) = (Worker::new().unwrap(), &card.lanes[0]);
         // A shared-memory sender assumes that the receiver's queue is laid out like its own.
-        let ([entries, _], segment) = (lane.geometry, lane.inbox.frame_limit);
+        let ([entries, _], segment) = (lane.geometry, lane.first.frame_limit);
         let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
             .map(|(name, value)| Setting(name, value.to_string()));
         let layout = if offer.resource.on_node { &layout[..] } else { &[] };
@@ -60,7 +61,8 @@ impl<'a> Stranger<'a> {
         unsafe { iface.listen(&raw const *replies) }.unwrap();
         let (theirs, (device, own)) = (lane.address(port), iface.addresses().unwrap());
         let endpoint = Endpoint::new(&iface, Some((&theirs.device, &theirs.iface))).unwrap();
-        let address = Address { device, iface: own, frame_limit: Address::MIN_FRAME as u32 };
+        let address =
+            IfaceAddress { device, iface: own, frame_limit: IfaceAddress::MIN_FRAME as u32 };
         Self { job, endpoint, worker, address, replies }
     }
 
@@ -75,8 +77,8 @@ impl<'a> Stranger<'a> {
         self.run_until(|| self.endpoint.send(id, frame, &[]).unwrap());
     }
 
-    fn greeting(&self, lanes: Pair) -> Vec<u8> {
-        Greeting { sender: sender(), session: 5, lanes, address: self.address.clone() }.encode()
+    fn greeting(&self, lanes: LanePair) -> Vec<u8> {
+        OpenStream { sender: sender(), stream: 5, lanes, address: self.address.clone() }.encode()
     }
 
     #[track_caller]
@@ -86,14 +88,14 @@ impl<'a> Stranger<'a> {
         self.run_until(|| !rank.log.faults.lock().is_empty());
         let fault = rank.take_fault();
         assert!(
-            matches!(fault, Some(Fault::Malformed { why, .. }) if why == expected),
+            matches!(fault, Some(Error::Malformed { why, .. }) if why == expected),
             "{fault:?}"
         );
     }
 }
 
-fn piece(total: u32, offset: u32, len: usize) -> Vec<u8> {
-    let head = Piece { sender: sender(), total, offset, tag: PLAIN, padding: [0; 7] };
+fn fragment(total: u32, offset: u32, len: usize) -> Vec<u8> {
+    let head = Fragment { sender: sender(), total, offset, tag: PLAIN, padding: [0; 7] };
     [head.as_bytes(), &vec![1; len]].concat()
 }
 
@@ -106,33 +108,37 @@ fn request(request: Request, region: u32, address: u64) -> Vec<u8> {
 fn malformed_frames_to_the_inbox_are_faults_and_deliver_nothing(domains: &str) {
     use Malformed::{Field, Trailing, Truncated, Version};
     let job = Job::new(domains, 1);
-    let stranger = Stranger::new(&job, PortId::INBOX);
+    let stranger = Stranger::new(&job, WorkerId::FIRST);
     stranger.assert_rejected(27, &[0; 8], Field("kind"));
     stranger.assert_rejected(id::REQUESTS, &[0; 8], Field("kind"));
     stranger.assert_rejected(id::BATCH, &[PLAIN, 200, 0, 0, 1, 2, 3, 4], Truncated);
-    stranger.assert_rejected(id::PIECE, &[0; 9], Truncated);
-    stranger.assert_rejected(id::PIECE, &piece(8, 4, 8), Field("length"));
-    stranger.assert_rejected(id::PIECE, &piece(u32::MAX, 0, 8), Field("length"));
-    stranger.assert_rejected(id::PIECE, &piece(16, 8, 8), Field("offset"));
-    let replies = Replies { session: 0, finished: 1 };
-    stranger.assert_rejected(id::REPLIES, replies.as_bytes(), Field("session"));
-    stranger.assert_rejected(id::REFUSAL, &[0; 16], Field("session"));
+    stranger.assert_rejected(id::FRAGMENT, &[0; 9], Truncated);
+    stranger.assert_rejected(id::FRAGMENT, &fragment(8, 4, 8), Field("length"));
+    stranger.assert_rejected(id::FRAGMENT, &fragment(u32::MAX, 0, 8), Field("length"));
+    stranger.assert_rejected(id::FRAGMENT, &fragment(16, 8, 8), Field("offset"));
+    let replies = Replies { stream: 0, finished: 1 };
+    stranger.assert_rejected(id::REPLIES, replies.as_bytes(), Field("stream"));
+    stranger.assert_rejected(id::REFUSAL, &[0; 16], Field("stream"));
     stranger.assert_rejected(id::REFUSAL, &[0; 17], Trailing);
-    stranger.assert_rejected(id::INVITATION, &[0xff; size_of::<Invitation>()], Field("invitation"));
-    stranger.assert_rejected(id::CALL, &[0xff; 40], Version(0xffff));
-    let call = Call {
+    stranger.assert_rejected(
+        id::COPY_REQUEST,
+        &[0xff; size_of::<CopyRequest>()],
+        Field("copy request"),
+    );
+    stranger.assert_rejected(id::WIREUP, &[0xff; 40], Version(0xffff));
+    let call = WireupRequest {
         sender: sender(),
-        stage: Stage::Calling,
+        stage: Stage::Created,
         lanes: FIRST_LANES,
         address: stranger.address.clone(),
         endpoint: Vec::new(),
-        via: Pair { local: 0, remote: 200 },
+        via: LanePair { local: 0, remote: 200 },
         via_address: stranger.address.clone(),
     };
-    stranger.assert_rejected(id::CALL, &call.encode(), Field("lane"));
+    stranger.assert_rejected(id::WIREUP, &call.encode(), Field("lane"));
     assert_eq!(job.ranks[0].received(), 0);
 
-    stranger.send(id::PIECE, &piece(8, 0, 8));
+    stranger.send(id::FRAGMENT, &fragment(8, 0, 8));
     stranger.run_until(|| job.ranks[0].received() == 1);
     job.assert_no_fault();
 }
@@ -141,15 +147,15 @@ fn malformed_frames_to_the_service_are_faults_and_write_nothing(domains: &str) {
     use Malformed::{Field, Truncated, Version};
     let (memory, job) = (Memory::zeroed(4096), Job::new(domains, 1));
     let (region, address) = (job.ranks[0].window(memory.all()).handle.region, memory.address(0));
-    let stranger = Stranger::new(&job, PortId::SERVICE);
+    let stranger = Stranger::new(&job, WorkerId::SERVICE);
     let put = request(Request::Put(&[7; 8]), region, address);
     stranger.assert_rejected(0, &put, Field("kind"));
     stranger.assert_rejected(id::REQUESTS, &put, Field("sender"));
-    stranger.assert_rejected(id::GREETING, &[0xff; 40], Version(0xffff));
-    let astray = stranger.greeting(Pair { local: 0, remote: 200 });
-    stranger.assert_rejected(id::GREETING, &astray, Field("lane"));
+    stranger.assert_rejected(id::OPEN_STREAM, &[0xff; 40], Version(0xffff));
+    let astray = stranger.greeting(LanePair { local: 0, remote: 200 });
+    stranger.assert_rejected(id::OPEN_STREAM, &astray, Field("lane"));
 
-    stranger.send(id::GREETING, &stranger.greeting(FIRST_LANES));
+    stranger.send(id::OPEN_STREAM, &stranger.greeting(FIRST_LANES));
     for len in (1..put.len()).filter(|&len| len != size_of::<Sender>()) {
         stranger.assert_rejected(id::REQUESTS, &put[..len], Truncated);
     }
@@ -169,15 +175,15 @@ fn malformed_frames_to_the_service_are_faults_and_write_nothing(domains: &str) {
 fn a_request_outside_every_registration_is_answered_with_a_refusal(domains: &str) {
     let (memory, job) = (Memory::zeroed(64), Job::new(domains, 1));
     let (region, address) = (job.ranks[0].window(memory.all()).handle.region, u64::MAX - 3);
-    let stranger = Stranger::new(&job, PortId::SERVICE);
+    let stranger = Stranger::new(&job, WorkerId::SERVICE);
     let mut frame = request(Request::Put(&[7; 8]), region, address);
     Request::Put(&[7; 8]).append(Target { region, address: memory.address(0) }, &mut frame);
-    stranger.send(id::GREETING, &stranger.greeting(FIRST_LANES));
+    stranger.send(id::OPEN_STREAM, &stranger.greeting(FIRST_LANES));
     stranger.send(id::REQUESTS, &frame);
     stranger.run_until(|| !stranger.replies.0.borrow().is_empty());
-    let refusal = Refusal { session: 5, len: 8, address };
+    let refusal = Refusal { stream: 5, len: 8, address };
     assert_eq!(stranger.replies.0.take(), [(id::REFUSAL, refusal.as_bytes().to_vec())]);
-    assert_eq!(memory.to_vec(), [0; 64], "a refusal ends the session");
+    assert_eq!(memory.to_vec(), [0; 64], "a refusal ends the stream");
 }
 
 #[test]

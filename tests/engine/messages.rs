@@ -2,8 +2,8 @@ use crate::job::{Job, name};
 use crate::memory::Memory;
 use crate::steps::{PLAIN, lengths};
 use btl_uct::engine::Counter;
+use btl_uct::proto::wire::{Fragment, id};
 use btl_uct::uct::Span;
-use btl_uct::wire::{Piece, id};
 use std::sync::Arc;
 
 on_every_lane!(
@@ -61,7 +61,7 @@ fn every_tag_arrives_and_those_without_an_id_name_their_sender(domains: &str) {
 }
 
 fn the_longest_message_arrives_in_pieces(domains: &str) {
-    let source = Memory::random(Piece::MAX_TOTAL, 4);
+    let source = Memory::random(Fragment::MAX_TOTAL, 4);
     transmit(&Job::new(domains, 2), &[(PLAIN, source.all()), (PLAIN, source.span(1, 8))], false);
 }
 

@@ -1,9 +1,9 @@
 use crate::job::{Job, name};
 use crate::memory::Memory;
 use crate::steps::{INCREMENT, lengths};
-use btl_uct::engine::{Counter, Fault, Operation, Purpose};
+use btl_uct::engine::{Counter, Error, Operation, Purpose};
+use btl_uct::proto::wire::{Atomic, AtomicOp, Handle, Width};
 use btl_uct::uct::Span;
-use btl_uct::wire::{Atomic, AtomicOp, Handle, Width};
 
 on_every_lane!(
     a_put_of_any_size_is_in_place_when_it_is_done,
@@ -139,7 +139,7 @@ fn assert_refused(domains: &str, offset: usize, prepare: impl Fn(&Job, usize, &M
         {
             let (job, address) = (Job::new(domains, 2), memory.address(offset));
             let outcome = job.operate(target, operation, &prepare(&job, target, &memory), address);
-            assert_eq!(outcome, Err(Fault::OutOfRange { peer: name(target), address, len: 8 }));
+            assert_eq!(outcome, Err(Error::OutOfRange { peer: name(target), address, len: 8 }));
             assert_eq!((memory.to_vec(), local.to_vec()), before);
         }
     }
@@ -233,7 +233,7 @@ fn a_large_put_into_a_withdrawn_registration_writes_nothing(domains: &str) {
     job.ranks[1].engine.deregister(window);
     let outcome = job.operate(1, Operation::Put(source.all()), &stale, memory.address(0));
     assert!(memory.to_vec() == vec![0; LEN], "the put was written, and ended with {outcome:?}");
-    assert!(matches!(outcome, Err(Fault::OutOfRange { .. })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::OutOfRange { .. })), "{outcome:?}");
 }
 
 fn a_message_that_is_exposed_for_reading_cannot_be_written(domains: &str) {
@@ -251,7 +251,7 @@ fn a_message_that_is_exposed_for_reading_cannot_be_written(domains: &str) {
         assert_eq!(local.to_vec(), before[..8]);
         let outcome =
             job.operate(1, Operation::Put(local.all()), &exposed.handle, message.address(8));
-        assert!(matches!(outcome, Err(Fault::OutOfRange { .. })), "{outcome:?}");
+        assert!(matches!(outcome, Err(Error::OutOfRange { .. })), "{outcome:?}");
         assert!(message.to_vec() == before);
     }
 }

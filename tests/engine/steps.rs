@@ -1,9 +1,9 @@
 //! What the tests do to a job, a step at a time.
 
 use crate::job::{Job, Rank};
-use btl_uct::engine::{Fault, Message, Operation, Peer, Purpose, Refused, Registration, Transfer};
+use btl_uct::engine::{Error, Message, Operation, Peer, Purpose, Refused, Registration, Transfer};
+use btl_uct::proto::wire::{Atomic, AtomicOp, Handle, Width, id};
 use btl_uct::uct::Span;
-use btl_uct::wire::{Atomic, AtomicOp, Handle, Width, id};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A tag that travels without a header.
@@ -49,7 +49,7 @@ impl Rank {
         self.log.done.load(Relaxed)
     }
 
-    pub fn take_fault(&self) -> Option<Fault> {
+    pub fn take_fault(&self) -> Option<Error> {
         self.log.faults.lock().pop()
     }
 }
@@ -62,7 +62,7 @@ impl Job {
         operation: Operation,
         handle: &Handle,
         address: u64,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let origin = &self.ranks[0];
         let before = origin.done();
         let started = origin.start(&origin.peer(target), operation, handle, address);

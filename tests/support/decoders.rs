@@ -1,45 +1,46 @@
 //! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
 
-use btl_uct::wire::{
-    Address, BankCard, Batch, Call, Card, Deposit, Greeting, Invitation, MAX_CONTEXTS, MAX_LANES,
-    MAX_RAILS, Piece, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
+use btl_uct::proto::wire::{
+    BankAddress, BankWrite, Batch, CopyRequest, Fragment, IfaceAddress, MAX_CONTEXTS, MAX_LANES,
+    MAX_RAILS, OpenStream, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
+    WireupRequest, WorkerAddress,
 };
 use zerocopy::IntoBytes;
 
-fn check_address(address: &Address) {
-    assert!(address.frame_limit as usize >= Address::MIN_FRAME);
+fn check_address(address: &IfaceAddress) {
+    assert!(address.frame_limit as usize >= IfaceAddress::MIN_FRAME);
 }
 
-pub fn check_card(bytes: &[u8]) {
+pub fn check_addresses(bytes: &[u8]) {
     if let Ok(key) = SegmentKey::decode(bytes) {
         assert_eq!(key.encode(), bytes);
     }
-    if let Ok(card) = BankCard::decode(bytes) {
+    if let Ok(card) = BankAddress::decode(bytes) {
         assert_eq!(card.encode(), bytes);
     }
-    let Ok(card) = Card::decode(bytes) else { return };
+    let Ok(card) = WorkerAddress::decode(bytes) else { return };
     assert_eq!(card.encode(), bytes);
     assert!(card.lanes.len() <= MAX_LANES);
     for lane in &card.lanes {
         assert_eq!(lane.key_slot.is_some(), lane.roles.contains(Roles::RDMA));
         assert!(lane.key_slot.is_none_or(|slot| usize::from(slot) < MAX_RAILS));
-        [&lane.inbox, &lane.service].into_iter().for_each(check_address);
+        [&lane.first, &lane.service].into_iter().for_each(check_address);
     }
     if let Some(atomics) = card.atomics {
         assert!(card.lanes[usize::from(atomics.lane)].roles.contains(Roles::ATOMICS | Roles::RDMA));
     }
 }
 
-/// Connection requests, and the greetings that open sessions.
-pub fn check_call(bytes: &[u8]) {
-    if let Ok(call) = Call::decode(bytes) {
+/// Connection requests, and the greetings that open streams.
+pub fn check_wireup(bytes: &[u8]) {
+    if let Ok(call) = WireupRequest::decode(bytes) {
         assert_eq!(call.encode(), bytes);
-        assert!(call.sender.port().index() <= MAX_CONTEXTS);
+        assert!(call.sender.worker().index() <= MAX_CONTEXTS);
         [&call.address, &call.via_address].into_iter().for_each(check_address);
     }
-    if let Ok(greeting) = Greeting::decode(bytes) {
+    if let Ok(greeting) = OpenStream::decode(bytes) {
         assert_eq!(greeting.encode(), bytes);
-        assert!(greeting.sender.port().index() <= MAX_CONTEXTS);
+        assert!(greeting.sender.worker().index() <= MAX_CONTEXTS);
         check_address(&greeting.address);
     }
 }
@@ -48,14 +49,17 @@ pub fn check_call(bytes: &[u8]) {
 pub fn check_frame(bytes: &[u8]) {
     check_batch(bytes);
     check_requests(bytes);
-    if let Ok((piece, part)) = Piece::decode(bytes) {
-        assert_eq!([piece.as_bytes(), part].concat(), bytes);
-        assert!(piece.offset as usize + part.len() <= Piece::MAX_TOTAL.min(piece.total as usize));
+    if let Ok((fragment, part)) = Fragment::decode(bytes) {
+        assert_eq!([fragment.as_bytes(), part].concat(), bytes);
+        assert!(
+            fragment.offset as usize + part.len()
+                <= Fragment::MAX_TOTAL.min(fragment.total as usize)
+        );
     }
     if let Ok((replies, fetched)) = Replies::decode(bytes) {
         assert_eq!([replies.as_bytes(), fetched].concat(), bytes);
     }
-    if let Ok((deposit, part)) = Deposit::decode(bytes, 1 << 16) {
+    if let Ok((deposit, part)) = BankWrite::decode(bytes, 1 << 16) {
         assert_eq!([deposit.as_bytes(), part].concat(), bytes);
         assert!(deposit.offset as usize + part.len() <= 1 << 16 && deposit.flag < 1 << 16);
     }
@@ -65,9 +69,9 @@ pub fn check_frame(bytes: &[u8]) {
     if let Ok(notice) = RingNotice::decode(bytes) {
         assert_eq!(notice.encode(), bytes);
     }
-    if let Ok(invitation) = Invitation::decode(bytes) {
-        assert_eq!(invitation.as_bytes(), bytes);
-        assert!(invitation.sender.port().index() < MAX_CONTEXTS && invitation.inward <= 1);
+    if let Ok(copy_request) = CopyRequest::decode(bytes) {
+        assert_eq!(copy_request.as_bytes(), bytes);
+        assert!(copy_request.sender.worker().index() < MAX_CONTEXTS && copy_request.inward <= 1);
     }
 }
 

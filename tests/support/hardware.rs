@@ -3,9 +3,11 @@
 //! The verbs figures are Soft-RoCE's. The mlx5 ones follow from the `iface_query` functions of UCX
 //! 1.22 and its default settings; no such device was measured.
 
-use btl_uct::select::{Error, Filter, Lists, Offer, Plan, Route};
+use btl_uct::proto::select::{Error, Filter, Lists, Offer, Plan, Route};
+use btl_uct::proto::wire::{
+    Class, IfaceAddress, LaneAddress, LanePair, Process, Subnet, WorkerAddress,
+};
 use btl_uct::uct::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
-use btl_uct::wire::{Address, Card, Class, LaneCard, Pair, Process, Subnet};
 use std::net::Ipv4Addr;
 
 pub const VERBS: &[&str] = &["rc_verbs", "ud_verbs"];
@@ -133,29 +135,32 @@ impl Node {
     /// A process of a job that spans nodes.
     pub fn launch(&self, lists: &Lists) -> Result<Rank, Error> {
         let plan = self.plan(lists)?;
-        let address = Address { frame_limit: 4088, ..Address::default() };
+        let address = IfaceAddress { frame_limit: 4088, ..IfaceAddress::default() };
         let lanes = plan.lanes.iter().map(|lane| {
             let Resource { transport, device, .. } = lane.offer.resource.clone();
             let ip = self.addresses.iter().find(|(name, _)| *name == device);
-            LaneCard {
+            LaneAddress {
                 transport,
                 device,
                 roles: lane.roles,
                 geometry: if lane.class == Class::Shared { [128, 100] } else { [0; 2] },
                 subnet: ip.map(|(_, ip)| Subnet { ip: ip.to_bits().into(), mask: !0xff }),
                 key_slot: lane.key_slot,
-                inbox: address.clone(),
+                first: address.clone(),
                 service: address.clone(),
             }
         });
-        let card = Card {
+        let card = WorkerAddress {
             host: format!("node{}", self.machine),
             process: Process { machine: self.machine.into(), ..Process::default() },
             atomics: plan.atomics(true),
-            board: None,
+            shared_page: None,
             lanes: lanes.collect(),
         };
-        Ok(Rank { card: Card::decode(&card.encode()).expect("a plan makes a valid card"), plan })
+        Ok(Rank {
+            card: WorkerAddress::decode(&card.encode()).expect("a plan makes a valid card"),
+            plan,
+        })
     }
 
     pub fn rank(&self) -> Rank {
@@ -166,12 +171,12 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct Rank {
     pub plan: Plan,
-    pub card: Card,
+    pub card: WorkerAddress,
 }
 
 impl Rank {
     /// What UCT would say on a network that joins all devices.
-    pub fn reaches(&self, other: &Self, pair: Pair) -> bool {
+    pub fn reaches(&self, other: &Self, pair: LanePair) -> bool {
         let devices = [self.lane(pair.local), other.lane(pair.remote)].map(|lane| &*lane.device);
         let stays_home = devices.iter().any(|device| ["memory", "lo"].contains(device));
         !stays_home || (self.card.process == other.card.process && devices[0] == devices[1])
@@ -181,7 +186,7 @@ impl Rank {
         Route::new(&self.plan, &self.card, &other.card, |pair| self.reaches(other, pair))
     }
 
-    pub fn lane(&self, index: u8) -> &LaneCard {
+    pub fn lane(&self, index: u8) -> &LaneAddress {
         &self.card.lanes[usize::from(index)]
     }
 }

@@ -1,9 +1,9 @@
 //! Several engines in one process, on real UCT, under a host that records what it is told.
 
-use btl_uct::engine::{Engine, Fault, Host, Peer, Phase, Settings, Survey};
-use btl_uct::select::Lists;
+use btl_uct::engine::{Engine, Error, Host, Peer, Phase, Settings, Survey};
+use btl_uct::proto::select::Lists;
+use btl_uct::proto::wire::Name;
 use btl_uct::uct::Prefetch;
-use btl_uct::wire::Name;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -33,7 +33,7 @@ pub struct Log {
     pub received: AtomicUsize,
     pub sent: AtomicUsize,
     pub done: AtomicUsize,
-    pub faults: Mutex<Vec<Fault>>,
+    pub faults: Mutex<Vec<Error>>,
 }
 
 pub struct Modex {
@@ -79,11 +79,11 @@ impl Host for Recorder {
         cards.get(peer.rank as usize).or(cards.last())?.clone()
     }
 
-    fn fail(&self, fault: &Fault, _stranded: bool) {
+    fn fail(&self, fault: &Error, _stranded: bool) {
         self.log.faults.lock().push(fault.clone());
     }
 
-    fn warn(&self, fault: &Fault) {
+    fn warn(&self, fault: &Error) {
         self.fail(fault, false);
     }
 

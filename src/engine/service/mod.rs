@@ -1,297 +1,232 @@
-//! The target's side of one-sided operations.
+//! The service: a worker that the helper thread can run while the program computes.
 //!
-//! The service has a port of its own and never calls the host, so the helper thread can run it while
-//! the program computes. One lock covers the port and the table of regions.
+//! It is the target of one-sided operations in software, and it sends and receives the messages of
+//! clients whose handlers may run on any thread. It never calls the runtime. One lock covers it all.
 
-mod client;
-mod deposits;
-mod helper;
-mod regions;
+mod replies;
+mod responder;
 
-pub use helper::{Errand, Helper};
-pub use regions::{apply, place};
-
-use super::Fault;
+use super::am::{Handler, Receiver};
 use super::counters::{Counter, Counters};
-use super::guarded::Guarded;
-use super::port::{Depth, Link, News, Port};
-use crate::uct::{Receiver, Span};
-use crate::wire::{
-    Atomic, Card, Greeting, Handle, Malformed, Name, Pair, Request, Requests, Roles, Sender,
-    Target, id,
-};
-use client::Client;
-use regions::Regions;
+use super::deferred::{Due, Report};
+use super::endpoint::Endpoint;
+use super::error::Error;
+use super::lock::ElidedLock;
+use super::mr::Regions;
+use super::peer::Peer;
+use super::polling::Depth;
+use super::shared::Shared;
+use super::worker::Worker;
+use crate::mem::Buffer;
+use crate::proto::wire::{AmId, Client, Framing, LanePair, Name, WorkerAddress, WorkerId};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
-use std::ops::Range;
+use std::collections::VecDeque;
+use std::os::fd::RawFd;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 pub struct Service {
-    /// The least [`Depth`] at which polling is worth the lock.
-    needed: AtomicU8,
-    state: Guarded<State>,
-    pub counters: Arc<Counters>,
-}
-
-/// What only a thread of the program can tell the host.
-pub enum Trouble {
-    Fault(Fault),
-    /// A link to an origin broke, which it also does when the origin has finished and left.
-    Broken(Fault),
+    /// The least [`Depth`] at which polling is worth taking the lock.
+    needed_depth: AtomicU8,
+    state: ElidedLock<State>,
+    pub(super) counters: Arc<Counters>,
 }
 
 struct State {
-    clients: RefCell<FxHashMap<Sender, Client>>,
-    /// The clients that have a backlog.
-    owed: RefCell<Vec<Sender>>,
-    regions: RefCell<Regions>,
-    deposits: RefCell<deposits::Deposits>,
-    /// Kept until a thread of the program polls.
-    troubles: RefCell<Vec<Trouble>>,
-    /// Since the helper last looked: whether the program polled, and whether anything came.
-    attended: Cell<bool>,
-    busy: Cell<bool>,
-    port: Port,
+    regions: Rc<RefCell<Regions>>,
+    receiver: Rc<Receiver>,
+    /// To the services of peers, for clients' messages.
+    endpoints: RefCell<FxHashMap<Name, Rc<Endpoint>>>,
+    /// Since the helper thread last looked: whether the program polled, and whether anything came.
+    program_polled: Cell<bool>,
+    had_traffic: Cell<bool>,
+    worker: Rc<Worker>,
+}
+
+// SAFETY: every `Rc` in it points to something that it alone reaches, and none is ever handed out. The
+// handlers of clients are `Send`.
+unsafe impl Send for State {}
+
+/// What the helper thread finds when it looks at the service.
+pub(super) enum Visit {
+    /// The program is serving traffic itself.
+    NotNeeded,
+    /// Nothing is left to do, and the next frame will make one of these readable.
+    Armed(Vec<RawFd>),
+    /// It has to be polled again. `made_progress` says whether this poll achieved anything.
+    Unarmed { made_progress: bool },
 }
 
 impl Service {
     /// # Safety
-    /// Unless `threads`, the caller and those it shares the service with take turns.
-    pub unsafe fn new(port: Port, threads: bool) -> Result<Arc<Self>, Fault> {
-        let counters = port.counters.clone();
-        let state = State {
-            clients: RefCell::default(),
-            owed: RefCell::default(),
-            regions: RefCell::default(),
-            deposits: RefCell::default(),
-            troubles: RefCell::default(),
-            attended: Cell::new(false),
-            busy: Cell::new(false),
-            port,
-        };
-        // SAFETY: the state owns its port and all that was made from it, and lends out none of it.
-        let state = unsafe { Guarded::new(state, threads) };
-        let service = Arc::new(Self { needed: (Depth::Cold as u8).into(), state, counters });
-        // SAFETY: the state stays in its `Arc`, and owns the port.
-        service.state.with(|state| unsafe { state.port.listen(state) })?;
-        Ok(service)
+    /// Nothing else holds an `Rc` of `worker`. Until the service is locking, its callers take turns.
+    pub(super) unsafe fn new(worker: Worker, is_locking: bool) -> Self {
+        let (worker, regions) = (Rc::new(worker), Rc::<RefCell<Regions>>::default());
+        responder::register(&worker, regions.clone());
+        let (counters, receiver) = (worker.counters.clone(), Receiver::new(&worker));
+        let (endpoints, program_polled, had_traffic) = Default::default();
+        let state = State { regions, receiver, endpoints, program_polled, had_traffic, worker };
+        // SAFETY: from the caller.
+        let state = unsafe { ElidedLock::new(state, is_locking) };
+        Self { needed_depth: (Depth::All as u8).into(), state, counters }
     }
 
-    /// Starts locking, before a second thread uses the service.
-    pub fn contend(&self) {
-        self.state.contend();
+    /// Takes the lock from now on. Call it before a second thread uses the service.
+    pub(super) fn start_locking(&self) {
+        self.state.with(|state| assert!(!state.worker.is_polling(), "a handler started a thread"));
+        // SAFETY: if it is not locking, only this thread is using it. The service runs others' code
+        // only in handlers, and this is not one.
+        unsafe { self.state.start_locking() }
+    }
+
+    /// Sends a message to the service of a [connected](super::Engine::connect_service) peer, whose client
+    /// has [registered](super::Engine::register_handler) there. What cannot leave at once is copied.
+    /// The frames are added to the client's `counter`.
+    pub fn send(&self, to: Name, id: AmId, head: Buffer, body: Buffer, counter: Counter) {
+        self.with(|state| {
+            let (endpoint, len) = (&state.endpoints.borrow()[&to], head.len() + body.len());
+            let framing = Framing::of_message(state.worker.sender, id, len, endpoint.max_frame);
+            self.counters.add(counter, endpoint.send_copy(framing, head, body));
+        })
+    }
+
+    /// Whether the messages to a peer have left, and need no further progress.
+    pub fn has_sent_all(&self, to: Name) -> Result<bool, Arc<Error>> {
+        self.with(|state| {
+            let endpoint = &state.endpoints.borrow()[&to];
+            endpoint.failure().cloned().map_or_else(|| Ok(endpoint.has_sent_all(false)), Err)
+        })
+    }
+
+    pub(super) fn connect(&self, shared: &Shared, peer: &Peer) {
+        // The runtime may block, so it is asked before the lock is taken.
+        let (address, lanes) = (shared.address_of(peer), peer.route.messages);
+        let key =
+            super::endpoint::EndpointKey { peer: peer.name, worker: WorkerId::SERVICE, lanes };
+        self.with(|state| {
+            let endpoint = state.worker.connect(key, &address, peer.route.connection);
+            state.endpoints.borrow_mut().insert(peer.name, endpoint);
+        });
+    }
+
+    pub(super) fn register_handler(&self, client: Client, handler: impl Handler) {
+        self.state.with(|state| state.receiver.register(&state.worker, client, handler));
+    }
+
+    /// Runs `work` on the table of regions, with the service stopped meanwhile.
+    #[inline]
+    pub(super) fn with_regions<R>(&self, work: impl FnOnce(&mut Regions) -> R) -> R {
+        self.state.with(|state| work(&mut state.regions.borrow_mut()))
+    }
+
+    /// Keeps polling a lane for a while, because a peer is about to use it.
+    pub(super) fn expect_traffic(&self, lane: u8) {
+        self.with(|state| state.worker.expect_traffic(lane));
+    }
+
+    /// Asked here and not of a context, because the host may hold a lock that a context's handler is
+    /// waiting for.
+    pub(super) fn reaches(&self, lanes: LanePair, peer: &WorkerAddress) -> bool {
+        self.state.with(|state| state.worker.reaches(lanes, peer))
+    }
+
+    pub(super) fn is_flushed(&self, finished: Option<u32>) -> bool {
+        self.state.with(|State { worker, .. }| {
+            !worker.deferred.due().contains(Due::QUEUES) && worker.is_flushed(finished)
+        })
     }
 
     #[inline(always)]
-    pub fn is_due(&self, depth: Depth) -> bool {
-        depth as u8 >= self.needed.load(Relaxed)
+    pub(super) fn is_due(&self, depth: Depth) -> bool {
+        depth as u8 >= self.needed_depth.load(Relaxed)
     }
 
-    /// Serves what has come, unless another thread is doing so.
-    pub fn poll(&self, depth: Depth) -> Result<u32, Trouble> {
+    /// For a thread of the program: serves what has come, unless another thread is doing so. It also
+    /// reports the errors that the helper thread has met.
+    #[inline]
+    pub(super) fn progress(&self, depth: Depth, shared: &Shared) -> u32 {
         let served = self.state.try_with(|state| {
-            state.attended.set(true);
-            let count = state.serve(depth);
-            self.publish_need(state);
-            state.troubles.borrow_mut().pop().map_or(Ok(count), Err)
+            state.program_polled.set(true);
+            let count = state.progress(depth);
+            let deferred = &state.worker.deferred;
+            let reports = deferred.due().contains(Due::ERRORS).then(|| deferred.take_reports());
+            self.publish_needed_depth(state);
+            (count, reports)
         });
-        served.unwrap_or(Ok(0))
+        let (count, reports): (u32, Option<VecDeque<Report>>) = served.unwrap_or_default();
+        if let Some(reports) = reports {
+            reports.into_iter().for_each(|report| shared.report(report));
+        }
+        count
     }
 
-    /// Lets peers reach a range until [`Self::withdraw`]. `expected` is a lane that one is about to use.
-    pub(super) fn expose(
-        &self,
-        handle: Handle,
-        writable: bool,
-        expected: Option<u8>,
-    ) -> Option<u32> {
-        self.state.with(|state| {
-            if let Some(lane) = expected {
-                state.port.expect_traffic(lane);
-                self.publish_need(state);
+    /// The same for the helper thread.
+    pub(super) fn progress_as_helper(&self) -> Visit {
+        let visit = self.state.try_with(|state| {
+            let (worker, counters) = (&state.worker, &self.counters);
+            worker.rings.arm(false);
+            if state.program_polled.take() & state.had_traffic.take() {
+                return Visit::NotNeeded;
             }
-            state.regions.borrow_mut().add(handle, writable)
-        })
+            let before = counters.get(Counter::Served);
+            let made_progress = state.progress(Depth::Tick) > 0;
+            counters.add(Counter::HelperServed, (counters.get(Counter::Served) - before) as usize);
+            self.publish_needed_depth(state);
+            // The first attempt may only clear the signal that woke us.
+            worker
+                .arm()
+                .or_else(|| worker.arm())
+                .map_or(Visit::Unarmed { made_progress }, Visit::Armed)
+        });
+        visit.unwrap_or(Visit::NotNeeded)
     }
 
-    pub fn withdraw(&self, region: u32) {
-        self.state.with(|state| state.regions.borrow_mut().remove(region));
-    }
-
-    pub fn find(&self, target: Target, len: usize, writes: bool) -> Option<Span> {
-        self.state.with(|state| state.regions.borrow().find(target, len, writes))
-    }
-
-    pub fn is_attached_within(&self, range: &Range<u64>) -> bool {
-        self.state.with(|state| state.regions.borrow().is_attached_within(range))
-    }
-
-    pub fn covering(&self, address: u64, len: u64) -> Option<Handle> {
-        self.state.with(|state| state.regions.borrow().covering(address, len))
-    }
-
-    /// An atomic of this process on its own memory.
-    pub fn atomic(&self, target: Target, atomic: Atomic) -> Option<u64> {
+    fn with<R>(&self, work: impl FnOnce(&State) -> R) -> R {
         self.state.with(|state| {
-            Some(apply(atomic, state.regions.borrow().find(target, atomic.width.bytes(), true)?))
+            let result = work(state);
+            self.publish_needed_depth(state);
+            result
         })
-    }
-
-    /// Asked here because the host may hold locks that a context's callbacks wait for.
-    pub fn reaches(&self, lanes: Pair, card: &Card) -> bool {
-        self.state.with(|state| state.port.reaches(lanes, card))
-    }
-
-    pub fn is_flushed(&self, finished: Option<u32>) -> bool {
-        self.state.with(|state| state.owed.borrow().is_empty() && state.port.is_flushed(finished))
     }
 
     #[inline]
-    fn publish_need(&self, state: &State) {
-        let urgent = state.port.has_news() || !state.owed.borrow().is_empty();
-        let needed = if urgent { Depth::Hot } else { state.port.needed_depth() } as u8;
-        if self.needed.load(Relaxed) != needed {
-            self.needed.store(needed, Relaxed);
+    fn publish_needed_depth(&self, State { worker, .. }: &State) {
+        let needed = if worker.has_deferred_work() { Depth::Active } else { worker.needed_depth() };
+        if self.needed_depth.load(Relaxed) != needed as u8 {
+            self.needed_depth.store(needed as u8, Relaxed);
         }
     }
 }
 
 impl State {
     #[inline]
-    fn serve(&self, depth: Depth) -> u32 {
-        let count = match self.port.poll_rings(self) {
-            0 => self.port.poll(depth),
+    fn progress(&self, depth: Depth) -> u32 {
+        let worker = &self.worker;
+        let count = match worker.poll_rings() {
+            0 => worker.poll_lanes(depth),
             count => {
-                self.port.heat_best_lane();
-                count + if depth == Depth::Hot { 0 } else { self.port.poll(depth) }
+                worker.activate_best_lane();
+                count + if depth == Depth::Active { 0 } else { worker.poll_lanes(depth) }
             }
         };
         if count > 0 {
-            self.busy.set(true);
+            self.had_traffic.set(true);
         }
-        if self.port.has_news() || !self.owed.borrow().is_empty() {
-            self.catch_up();
+        if worker.has_deferred_work() && !worker.is_polling() {
+            self.work();
         }
         count
     }
 
     #[inline(never)]
-    fn catch_up(&self) {
-        while let Some(news) = self.port.next_news() {
-            match news {
-                News::Fault(fault) => self.raise(fault),
-                News::Failed(link) => self.lose(&link),
-                News::Finished { .. } => {}
+    fn work(&self) {
+        self.worker.work(|endpoint, _| {
+            if self.worker.lanes().has_ended(endpoint.to.process) {
+                self.receiver.forget(endpoint.peer());
             }
-        }
-        let mut clients = self.clients.borrow_mut();
-        self.owed.borrow_mut().retain(|sender| {
-            let client = clients.get_mut(sender).expect("clients are never removed");
-            client.drain();
-            if client.link.failure().is_some() {
-                self.lose(&client.link);
-            }
-            client.listed = client.owes();
-            client.listed
+            false
         });
-    }
-
-    #[cold]
-    fn raise(&self, fault: Fault) {
-        self.troubles.borrow_mut().insert(0, Trouble::Fault(fault));
-    }
-
-    /// The origin may have nothing in flight to notice this by, and would wait for its reply.
-    #[cold]
-    fn lose(&self, link: &Link) {
-        if link.should_report(false) {
-            let kind = if link.was_open() { Trouble::Broken } else { Trouble::Fault };
-            self.troubles.borrow_mut().insert(0, kind(self.port.lost(link)));
-        }
-    }
-
-    #[cold]
-    fn greet(&self, frame: &[u8]) -> Result<(), Malformed> {
-        let Greeting { sender, session, lanes, address } = Greeting::decode(frame)?;
-        let link = self.port.link_back(sender, lanes, &address, None)?;
-        if link.failure().is_some() {
-            self.lose(&link);
-        }
-        self.clients.borrow_mut().insert(sender, Client::new(link, session));
-        Ok(())
-    }
-
-    #[inline]
-    fn answer(&self, sender: Sender, requests: Requests) -> Result<(), Malformed> {
-        let mut clients = self.clients.borrow_mut();
-        let client = clients.get_mut(&sender).ok_or(Malformed::Field("sender"))?;
-        let outcome = self.execute(client, requests);
-        client.seal();
-        self.port.court(&client.link);
-        if client.owes() && !std::mem::replace(&mut client.listed, true) {
-            self.owed.borrow_mut().push(sender);
-        }
-        outcome
-    }
-
-    #[inline]
-    fn execute(&self, client: &mut Client, mut requests: Requests) -> Result<(), Malformed> {
-        let regions = self.regions.borrow();
-        while let Some((target, request)) = requests.next_request()?.filter(|_| !client.refused) {
-            let writes = matches!(request, Request::Put(_) | Request::Atomic(_));
-            let Some(span) = regions.find(target, request.extent(), writes) else {
-                client.refuse(target.address, request.extent());
-                break;
-            };
-            match request {
-                Request::Put(bytes) => {
-                    span.put(bytes);
-                    client.finish();
-                }
-                Request::Get { .. } if span.len() <= client.room() => {
-                    client.finish_with(span.bytes())
-                }
-                Request::Push { to, .. } if self.can_push(client, span) => {
-                    client.finish_by_pushing(span, to)
-                }
-                Request::Get { .. } | Request::Push { .. } => {
-                    return Err(Malformed::Field("length"));
-                }
-                Request::Atomic(atomic) => {
-                    client.finish_with(&apply(atomic, span).to_le_bytes()[..span.len()])
-                }
-            }
-            self.port.counters.add(Counter::Served, 1);
-        }
-        Ok(())
-    }
-
-    fn can_push(&self, client: &Client, span: Span) -> bool {
-        let lane = &self.port.fabric.plan.lanes[usize::from(client.link.key.lanes.local)];
-        lane.roles.contains(Roles::PUSH) && lane.caps.put_zcopy.admits(span.len())
-    }
-}
-
-impl Receiver for State {
-    #[inline]
-    fn receive(&self, id: u8, frame: &[u8]) {
-        let mut from: Option<Name> = None;
-        let outcome = match id {
-            id::REQUESTS => Requests::decode(frame).and_then(|(sender, requests)| {
-                from = Some(sender.name());
-                self.answer(sender, requests)
-            }),
-            id::RING => self.port.receive_ring_notice(frame),
-            id::DEPOSIT => self.receive_deposit(frame),
-            id::WAKE => Ok(()),
-            id::GREETING => self.greet(frame),
-            id::CALL => return self.port.receive_call(frame),
-            _ => Err(Malformed::Field("kind")),
-        };
-        if let Err(why) = outcome {
-            self.raise(Fault::Malformed { what: "one-sided request", from, why });
-        }
     }
 }

@@ -1,0 +1,112 @@
+//! A context: the worker that a thread sends from, with its messages and its one-sided operations.
+
+use super::am::{Handler, Receiver, Sender};
+use super::completion::Completion;
+use super::counters::Counter;
+use super::deferred::Due;
+use super::polling::{Depth, PollSchedule};
+use super::rma::Rma;
+use super::service::Service;
+use super::shared::Shared;
+use super::worker::Worker;
+use crate::proto::wire::Client;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct Context {
+    /// Counts progress calls while contexts are not locked. Otherwise each thread counts its own.
+    pub(super) schedule: PollSchedule,
+    pub am: Sender,
+    pub rma: Rma,
+    receiver: Rc<Receiver>,
+    /// Whether an operation was left unsent since the helper thread last looked, and whether that thread
+    /// will look again.
+    pub(super) left_unsent: Cell<bool>,
+    pub(super) is_watched: Cell<bool>,
+    pub(super) worker: Rc<Worker>,
+    pub(super) shared: Arc<Shared>,
+}
+
+// SAFETY: every `Rc` in it points to something that it alone reaches, and none is ever handed out.
+// Handlers and completions are `Send`.
+unsafe impl Send for Context {}
+
+impl Context {
+    /// # Safety
+    /// Nothing else holds an `Rc` of anything in `worker`.
+    pub(super) unsafe fn new(worker: Worker, shared: &Arc<Shared>, service: &Arc<Service>) -> Self {
+        let worker = Rc::new(worker);
+        worker.counters.add(Counter::Contexts, 1);
+        Self {
+            schedule: PollSchedule::new(),
+            am: Sender::new(worker.clone(), shared.clone()),
+            rma: Rma::new(&worker, shared, service),
+            receiver: Receiver::new(&worker),
+            left_unsent: Cell::new(false),
+            is_watched: Cell::new(false),
+            worker,
+            shared: shared.clone(),
+        }
+    }
+
+    /// Has `completion` run at the next progress, as that of an operation that has succeeded.
+    pub fn defer(&self, completion: Completion) {
+        self.worker.deferred.complete(completion, None);
+    }
+
+    pub(super) fn register_handler(&self, client: Client, handler: impl Handler) {
+        let counters = self.worker.counters.clone();
+        self.receiver.register(&self.worker, client, move |message| {
+            counters.add(Counter::Receives, 1);
+            handler(message)
+        });
+    }
+
+    /// Returns how many things happened. Inside a handler it does nothing.
+    #[inline(always)]
+    pub(super) fn progress(&self, depth: Depth) -> u32 {
+        let worker = &*self.worker;
+        if worker.is_polling() {
+            return 0;
+        }
+        let before = if worker.has_deferred_work() { self.work() } else { 0 };
+        before + self.after_poll(worker.poll_rings() + worker.poll_lanes(depth))
+    }
+
+    /// The same for the usual case: nothing is deferred, and one lane is active. Otherwise `None`.
+    #[inline(always)]
+    pub(super) fn progress_usual(&self) -> Option<u32> {
+        self.worker.poll_usual().map(|count| self.after_poll(count))
+    }
+
+    #[inline(always)]
+    fn after_poll(&self, count: u32) -> u32 {
+        if count > 0 && self.worker.has_deferred_work() { count + self.work() } else { count }
+    }
+
+    /// Whether anything here waits for a progress call.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.worker.has_deferred_work()
+            || self.rma.operations.total() > 0
+            || self.am.has_zcopy_sends()
+    }
+
+    /// Does what is deferred. Clients are called last, with nothing borrowed.
+    #[inline(never)]
+    fn work(&self) -> u32 {
+        let (worker, deferred) = (&self.worker, &self.worker.deferred);
+        let copies = if deferred.take(Due::COPIES) { self.rma.run_copies() } else { 0 };
+        worker.work(|endpoint, error| {
+            if worker.lanes().has_ended(endpoint.to.process) {
+                self.receiver.forget(endpoint.peer());
+            }
+            self.rma.abandon(endpoint, error)
+        });
+        if deferred.due().contains(Due::ERRORS) {
+            deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));
+        }
+        copies + deferred.run_completions()
+    }
+}

@@ -1,0 +1,128 @@
+//! The registration cache. Memory hooks invalidate a range when it is unmapped.
+
+use crate::engine::counters::{Counter, Counters};
+use crate::engine::error::Error;
+use crate::engine::lanes::Lanes;
+use crate::engine::os;
+use crate::mem::Buffer;
+use crate::proto::ranges::RangeCache;
+use crate::uct::MemoryHandle;
+use crossbeam_queue::ArrayQueue;
+use parking_lot::Mutex;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+/// The most ranges that are kept registered for later.
+const CAPACITY: usize = 1024;
+/// The most read-only mappings that are remembered.
+const READ_ONLY_CAPACITY: usize = 64;
+
+/// Ranges unmapped since the cache last looked. The hooks run inside `free`, on any thread and
+/// perhaps under the cache's own lock, so they neither lock nor allocate.
+static UNMAPPED: OnceLock<ArrayQueue<Range<u64>>> = OnceLock::new();
+static OVERFLOWED: AtomicBool = AtomicBool::new(false);
+
+/// Tells the cache that a range is about to be unmapped.
+pub fn note_unmapped(range: Range<u64>) {
+    if UNMAPPED.get().is_some_and(|queue| queue.push(range).is_err()) {
+        OVERFLOWED.store(true, SeqCst);
+    }
+}
+
+pub enum NotRegistered {
+    /// UCX always asks the kernel for write access, so it cannot register such pages. Nothing is wrong.
+    ReadOnly,
+    Failed(Error),
+}
+
+pub struct Rcache {
+    /// Whether every unmapping reaches [`note_unmapped`]. If not, nothing is kept.
+    pub is_caching: bool,
+    cache: Mutex<Cache>,
+    pub counters: Counters,
+}
+
+struct Cache {
+    /// By lane.
+    registered: RangeCache<Arc<MemoryHandle>>,
+    /// Mappings that were found to be read-only, all under lane 0.
+    read_only: RangeCache<()>,
+}
+
+impl Rcache {
+    pub fn new(is_caching: bool) -> Self {
+        if is_caching {
+            UNMAPPED.get_or_init(|| ArrayQueue::new(1024));
+        }
+        let [registered, read_only] = [CAPACITY, READ_ONLY_CAPACITY];
+        let cache = Cache {
+            registered: RangeCache::new(registered),
+            read_only: RangeCache::new(read_only),
+        };
+        Self { is_caching, cache: cache.into(), counters: Counters::default() }
+    }
+
+    /// Registers the pages of `buffer`, which is not empty, with a lane's device.
+    pub fn register(
+        &self,
+        lanes: &Lanes,
+        lane: u8,
+        buffer: Buffer,
+        writable: bool,
+    ) -> Result<Arc<MemoryHandle>, NotRegistered> {
+        let (page, start) = (os::page_size(), buffer.address());
+        let pages = start / page * page..(start + buffer.len() as u64).next_multiple_of(page);
+        let mut cache = self.cache.lock();
+        cache.forget_unmapped();
+        if let Some(memory) = cache.registered.find(lane, &pages) {
+            self.counters.add(Counter::RegistrationHits, 1);
+            return Ok(memory.clone());
+        }
+        let mut ends = [pages.start, pages.end - 1].into_iter();
+        if !writable && ends.any(|end| cache.read_only.find(0, &(end..end + 1)).is_some()) {
+            return Err(NotRegistered::ReadOnly);
+        }
+        // A buffer that is sent from is often received into next, so this asks for write access too.
+        let register = || MemoryHandle::new(&lanes.domains[usize::from(lane)], pages.clone());
+        let memory = Arc::new(register().or_else(|_| {
+            if let Some(mapping) = os::read_only_mapping(&pages) {
+                if self.is_caching {
+                    cache.read_only.insert(0, mapping, ());
+                }
+                return Err(NotRegistered::ReadOnly);
+            }
+            // The cache may be what has used up the locked memory.
+            cache.registered.clear();
+            let (device, len) = (lanes.lane(lane).offer.domain.name.clone(), buffer.len() as u64);
+            register().map_err(|cause| {
+                NotRegistered::Failed(Error::Registration { device, len, cause: cause.0 })
+            })
+        })?);
+        self.counters.add(Counter::Registrations, 1);
+        if self.is_caching {
+            cache.registered.insert(lane, pages, memory.clone());
+        }
+        Ok(memory)
+    }
+
+    /// Gives unmapped pages back to the kernel, without waiting for the next registration.
+    pub fn release_unmapped(&self) {
+        if let Some(mut cache) = self.is_caching.then(|| self.cache.try_lock()).flatten() {
+            cache.forget_unmapped();
+        }
+    }
+}
+
+impl Cache {
+    fn forget_unmapped(&mut self) {
+        while let Some(gone) = UNMAPPED.get().and_then(ArrayQueue::pop) {
+            self.registered.invalidate(&gone);
+            self.read_only.invalidate(&gone);
+        }
+        if OVERFLOWED.load(SeqCst) && OVERFLOWED.swap(false, SeqCst) {
+            self.registered.clear();
+            self.read_only.clear();
+        }
+    }
+}

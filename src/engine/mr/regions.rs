@@ -1,0 +1,92 @@
+//! The table of regions: the memory that peers may reach through this process's CPU.
+
+use crate::mem::{Buffer, BufferMut};
+use crate::proto::wire::{Handle, Target};
+use slab::Slab;
+use std::ops::Range;
+use std::ptr;
+
+/// The low bits of a region's number are its index in the table. The bits above count registrations,
+/// so that a stale number misses whichever region has that index now.
+const INDEX_BITS: u32 = 22;
+
+#[derive(Default)]
+pub struct Regions {
+    table: Slab<Region>,
+    added: u32,
+}
+
+struct Region {
+    bounds: Handle,
+    writable: bool,
+}
+
+impl Regions {
+    /// Returns the region's number, which keeps the handle's [`Handle::ATTACHED`]. `None` if the table
+    /// is full.
+    ///
+    /// # Safety
+    /// Until it is removed, all that the handle [covers](Handle::covers) can be read, and also written
+    /// if it is `writable`.
+    pub unsafe fn add(&mut self, handle: Handle, writable: bool) -> Option<u32> {
+        let entry = self.table.vacant_entry();
+        if entry.key() >> INDEX_BITS != 0 {
+            return None;
+        }
+        self.added = self.added % (!Handle::ATTACHED >> INDEX_BITS) + 1;
+        let region =
+            handle.region & Handle::ATTACHED | self.added << INDEX_BITS | entry.key() as u32;
+        entry.insert(Region { bounds: Handle { region, ..handle }, writable });
+        Some(region)
+    }
+
+    pub fn remove(&mut self, region: u32) {
+        self.table.remove(index_of(region));
+    }
+
+    /// The bytes that a peer names, if they lie in a region.
+    #[inline]
+    pub fn readable(&self, target: Target, len: usize) -> Option<Buffer<'_>> {
+        let start = ptr::with_exposed_provenance(target.address as usize);
+        // SAFETY: `add`'s caller vouches for the region, which stays while `self` is borrowed.
+        self.allows(target, len, false).then(|| unsafe { Buffer::new(start, len) })
+    }
+
+    #[inline]
+    pub fn writable(&self, target: Target, len: usize) -> Option<BufferMut<'_>> {
+        let start = ptr::with_exposed_provenance(target.address as usize);
+        // SAFETY: as above, and the region is writable.
+        self.allows(target, len, true).then(|| unsafe { BufferMut::new(start, len) })
+    }
+
+    #[inline]
+    fn allows(&self, target: Target, len: usize, writes: bool) -> bool {
+        let allows = |Region { bounds, writable }: &Region| {
+            bounds.len > 0 && bounds.covers(target.address, len as u64) && (*writable || !writes)
+        };
+        let named = self.table.get(index_of(target.region));
+        named.filter(|named| named.bounds.region == target.region).is_some_and(allows)
+            || (target.region & Handle::ATTACHED != 0 && self.attached().any(allows))
+    }
+
+    fn attached(&self) -> impl Iterator<Item = &Region> {
+        self.table.iter().map(|(_, region)| region).filter(|region| region.bounds.is_attached())
+    }
+
+    /// Whether an attached region has some of the bytes in `range`.
+    pub fn is_attached_within(&self, range: &Range<u64>) -> bool {
+        let mut all = self.attached().map(|region| region.bounds);
+        all.any(|Handle { base, len, .. }| base < range.end && range.start < base + len)
+    }
+
+    /// The handle of a writable region that has these bytes and is registered with a NIC.
+    pub fn native_handle(&self, address: u64, len: u64) -> Option<Handle> {
+        let writable = self.table.iter().filter(|(_, region)| region.writable);
+        let mut all = writable.map(|(_, region)| region.bounds);
+        all.find(|bounds| bounds.key_mask != 0 && bounds.covers(address, len))
+    }
+}
+
+pub fn index_of(region: u32) -> usize {
+    (region % (1 << INDEX_BITS)) as usize
+}

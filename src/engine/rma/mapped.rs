@@ -1,0 +1,88 @@
+//! The path to memory that is mapped into this process: the CPU does the operation at once.
+
+use super::path::{Layouts, Operation, Path, Transfer, out_of_range};
+use crate::engine::endpoint::{Endpoint, SendMode};
+use crate::engine::error::Error;
+use crate::engine::peer::Peer;
+use crate::engine::scope::{InFlight, Operations};
+use crate::engine::service::Service;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct Mapped {
+    service: Arc<Service>,
+    operations: Rc<Operations>,
+}
+
+impl Mapped {
+    pub fn new(service: &Arc<Service>, operations: &Rc<Operations>) -> Self {
+        Self { service: service.clone(), operations: operations.clone() }
+    }
+
+    pub fn start_with_layouts(
+        &self,
+        peer: &Peer,
+        transfer: Transfer,
+        Layouts { local, remote }: &Layouts,
+        in_flight: InFlight,
+    ) {
+        let (target, extent) = (transfer.target(), remote.extent());
+        // The two sides may overlap, so the bytes take a detour.
+        let mut packed = vec![0; local.size()];
+        let done = self.service.with_regions(|regions| match &transfer.operation {
+            Operation::Put(from) => {
+                local.pack(from.buffer(), 0, packed.as_mut_slice().into());
+                regions
+                    .writable(target, extent)
+                    .map(|to| remote.unpack(to, 0, packed.as_slice().into()))
+            }
+            Operation::Get(into) | Operation::Atomic(_, into) => {
+                remote.pack(regions.readable(target, extent)?, 0, packed.as_mut_slice().into());
+                local.unpack(into.buffer(), 0, packed.as_slice().into());
+                Some(())
+            }
+        });
+        self.end(in_flight, done.ok_or_else(|| out_of_range(peer, target.address, extent)));
+    }
+
+    fn end(&self, in_flight: InFlight, outcome: Result<(), Arc<Error>>) {
+        match outcome {
+            Ok(()) => self.operations.finish(in_flight),
+            Err(error) => self.operations.fail_and_report(in_flight, error),
+        }
+    }
+}
+
+impl Path for Mapped {
+    /// Also operations on no bytes, which need no memory at all.
+    #[inline(always)]
+    fn takes(&self, peer: &Peer, transfer: &Transfer) -> bool {
+        peer.is_self || transfer.operation.extent() == 0
+    }
+
+    #[inline(never)]
+    fn start(&self, peer: &Peer, transfer: Transfer, in_flight: InFlight, _: SendMode) {
+        let (target, len) = (transfer.target(), transfer.operation.extent());
+        let done = self.service.with_regions(|regions| match &transfer.operation {
+            _ if len == 0 => Some(()),
+            Operation::Put(from) => {
+                regions.writable(target, len).map(|to| to.put_from(from.buffer()))
+            }
+            Operation::Get(into) => {
+                regions.readable(target, len).map(|from| into.buffer().put_from(from))
+            }
+            Operation::Atomic(atomic, into) => regions
+                .writable(target, len)
+                .map(|word| into.buffer().write_word(word.atomic(*atomic))),
+        });
+        self.end(in_flight, done.ok_or_else(|| out_of_range(peer, target.address, len)));
+    }
+
+    fn has_sent_all(&self, _: &Peer, _: bool) -> bool {
+        true
+    }
+
+    fn abandon(&self, _: &Endpoint, _: &Arc<Error>) -> bool {
+        false
+    }
+}

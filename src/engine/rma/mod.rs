@@ -1,0 +1,193 @@
+//! Put, get and atomics: checks each operation, and picks its path by the peer and the size.
+
+mod cma;
+mod mapped;
+mod native;
+mod path;
+mod rail;
+mod software;
+mod split_copy;
+mod stream;
+
+pub use path::{Layouts, Operation, Transfer};
+
+use super::completion::Completion;
+use super::counters::Counter;
+use super::endpoint::{Endpoint, SendMode};
+use super::error::Error;
+use super::peer::Peer;
+use super::scope::{Operations, Scope};
+use super::service::Service;
+use super::shared::Shared;
+use super::tuning;
+use super::worker::Worker;
+use crate::proto::wire::Handle;
+use cma::Cma;
+use mapped::Mapped;
+use native::Native;
+use path::{Path, out_of_range};
+use software::Software;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// Why an operation was not started. Its completion is dropped, and never runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refused {
+    /// Too much is unfinished. Try again after progress.
+    Full,
+    Invalid(Arc<Error>),
+}
+
+pub struct Rma {
+    mapped: Mapped,
+    native: Native,
+    cma: Cma,
+    software: Software,
+    pub(super) operations: Rc<Operations>,
+    worker: Rc<Worker>,
+}
+
+impl Rma {
+    pub(super) fn new(worker: &Rc<Worker>, shared: &Arc<Shared>, service: &Arc<Service>) -> Self {
+        let operations = Rc::new(Operations::new(worker.deferred.clone(), shared.scopes.clone()));
+        let software = Software::new(worker, shared, &operations);
+        Self {
+            mapped: Mapped::new(service, &operations),
+            native: Native::new(worker, shared, &operations),
+            cma: Cma::new(worker, shared, service, &operations, software.clone()),
+            software,
+            operations,
+            worker: worker.clone(),
+        }
+    }
+
+    /// Starts an operation in a scope. Its end means that it is visible at the target.
+    ///
+    /// `mode` matters only in software, where operations can share frames. An atomic is never refused
+    /// for lack of room, because hosts start them from inside completions.
+    #[inline(always)]
+    pub fn start(
+        &self,
+        peer: &Peer,
+        mut transfer: Transfer,
+        scope: &Scope,
+        completion: Option<Completion>,
+        mode: SendMode,
+    ) -> Result<(), Refused> {
+        let len = transfer.operation.extent();
+        check_range(peer, &mut transfer, len)?;
+        self.admit(peer, &transfer, len)?;
+        let in_flight = self.operations.begin(scope, completion);
+        if self.native.takes(peer, &transfer) {
+            self.native.start(peer, transfer, in_flight, mode);
+        } else if self.mapped.takes(peer, &transfer) {
+            self.mapped.start(peer, transfer, in_flight, mode);
+        } else if self.cma.takes(peer, &transfer) {
+            self.cma.start(peer, transfer, in_flight, mode);
+        } else {
+            self.software.start(peer, transfer, in_flight, mode);
+        }
+        Ok(())
+    }
+
+    /// The same for a put or a get whose bytes are not contiguous. They are packed into frames, and the
+    /// target's layout crosses the wire with them.
+    pub fn start_with_layouts(
+        &self,
+        peer: &Peer,
+        (mut transfer, layouts): (Transfer, Layouts),
+        scope: &Scope,
+        completion: Option<Completion>,
+    ) -> Result<(), Refused> {
+        assert!(!matches!(transfer.operation, Operation::Atomic(..)), "an atomic has one word");
+        let (local, remote) = (layouts.local.size(), layouts.remote.size());
+        let (extent, buffer) = (layouts.local.extent(), transfer.operation.extent());
+        if local != remote || extent > buffer {
+            return Err(Refused::Invalid(Error::Layouts { local, extent, buffer, remote }.into()));
+        }
+        check_range(peer, &mut transfer, layouts.remote.extent())?;
+        self.admit(peer, &transfer, local)?;
+        let in_flight = self.operations.begin(scope, completion);
+        match local {
+            0 => self.operations.finish(in_flight),
+            _ if peer.is_self => {
+                self.mapped.start_with_layouts(peer, transfer, &layouts, in_flight)
+            }
+            _ => self.software.start_with_layouts(peer, transfer, layouts, in_flight),
+        }
+        Ok(())
+    }
+
+    /// Counts an operation of `len` bytes, unless it has to be refused.
+    #[inline(always)]
+    fn admit(&self, peer: &Peer, transfer: &Transfer, len: usize) -> Result<(), Refused> {
+        let counters = &self.worker.counters;
+        let (count, bytes) = match transfer.operation {
+            Operation::Atomic(..) => {
+                Native::check_atomic(peer, transfer).map_err(Refused::Invalid)?;
+                counters.add(Counter::Atomics, 1);
+                return Ok(());
+            }
+            _ if self.is_full() => return Err(Refused::Full),
+            // Small puts are copied into the queue, so only they can use up its budget.
+            Operation::Put(_) if len <= tuning::SMALL && !self.has_room(peer) => {
+                return Err(Refused::Full);
+            }
+            Operation::Put(_) => (Counter::Puts, Counter::PutBytes),
+            Operation::Get(_) => (Counter::Gets, Counter::GetBytes),
+        };
+        counters.add(count, 1);
+        counters.add(bytes, len);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.operations.total() >= tuning::OPERATIONS
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self, peer: &Peer) -> bool {
+        !self.worker.outbound.is_over_budget() || self.software.has_sent_all(peer, true)
+    }
+
+    /// Notes an operation on a peer. True if there was another since the worker was last polled.
+    #[inline]
+    pub(super) fn continues_burst(&self, peer: &Peer) -> bool {
+        self.software.continues_burst(peer)
+    }
+
+    /// See [`Path::has_sent_all`].
+    #[inline]
+    pub(super) fn has_sent_all(&self, peer: &Peer, but_for_open_frame: bool) -> bool {
+        self.paths().iter().all(|path| path.has_sent_all(peer, but_for_open_frame))
+    }
+
+    /// See [`Path::abandon`].
+    pub(super) fn abandon(&self, endpoint: &Endpoint, error: &Arc<Error>) -> bool {
+        self.paths().iter().filter(|path| path.abandon(endpoint, error)).count() > 0
+    }
+
+    /// Does the next copy by cma. Returns how many operations that finished.
+    pub(super) fn run_copies(&self) -> u32 {
+        self.cma.run()
+    }
+
+    #[inline(always)]
+    fn paths(&self) -> [&dyn Path; 4] {
+        [&self.native, &self.mapped, &self.cma, &self.software]
+    }
+}
+
+/// The origin's check of an access against its handle. The target or its NIC checks again.
+#[inline(always)]
+fn check_range(peer: &Peer, transfer: &mut Transfer, len: usize) -> Result<(), Refused> {
+    if !transfer.handle.covers(transfer.address, len as u64) {
+        if transfer.handle.is_attached() {
+            transfer.handle = &Handle::ANY_ATTACHED;
+        } else if len > 0 {
+            return Err(Refused::Invalid(out_of_range(peer, transfer.address, len)));
+        }
+    }
+    Ok(())
+}

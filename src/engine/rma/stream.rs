@@ -1,0 +1,295 @@
+//! A stream: one context's requests to one peer's service, and the replies that it awaits.
+//!
+//! The service answers in order, so a reply only counts finished requests and carries what they fetched.
+
+use super::path::{Layouts, Operation};
+use crate::engine::endpoint::{Endpoint, Payload, SendMode};
+use crate::engine::error::Error;
+use crate::engine::scope::{InFlight, Operations};
+use crate::engine::tuning;
+use crate::mem::{Buffer, Lent, LentMut};
+use crate::proto::wire::{Framing, Malformed, Replies, Request, Sender, Target, id};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use zerocopy::IntoBytes;
+
+pub struct Job {
+    pub operation: Operation,
+    pub target: Target,
+    pub in_flight: InFlight,
+}
+
+/// An operation, or the rest of one, that is in no frame yet.
+enum Waiting {
+    Contiguous(Job),
+    Strided {
+        transfer: Rc<(Operation, Layouts)>,
+        offset: usize,
+        target: Target,
+        in_flight: InFlight,
+    },
+}
+
+impl Waiting {
+    fn into_in_flight(self) -> InFlight {
+        let (Self::Contiguous(Job { in_flight, .. }) | Self::Strided { in_flight, .. }) = self;
+        in_flight
+    }
+}
+
+/// One request that has been sent or queued.
+struct Awaited {
+    /// The bytes that the reply has for it.
+    fetched: u32,
+    /// The bytes that it counts against the window.
+    charge: u32,
+    into: Destination,
+    /// Only the last request of an operation has it.
+    in_flight: Option<InFlight>,
+}
+
+enum Destination {
+    /// Takes as many of the fetched bytes as it has.
+    Contiguous(LentMut),
+    /// A get with layouts, and the offset in its packed data.
+    Strided(Rc<(Operation, Layouts)>, usize),
+}
+
+const NOWHERE: Destination = Destination::Contiguous(Lent::EMPTY);
+
+pub struct Stream {
+    pub endpoint: Rc<Endpoint>,
+    sender: Sender,
+    /// Whether the target can put the bytes of a large get straight into our memory.
+    is_pushed_to: bool,
+    awaited: VecDeque<Awaited>,
+    /// What waits for the window to open, and all that was started after it.
+    waiting: VecDeque<Waiting>,
+    /// The charges of the awaited requests. The target copies what it cannot send at once, so without a
+    /// window a large get could take all its memory.
+    window_used: usize,
+    /// Set once the stream has ended.
+    error: Option<Arc<Error>>,
+    operations: Rc<Operations>,
+}
+
+impl Stream {
+    pub fn new(
+        endpoint: Rc<Endpoint>,
+        sender: Sender,
+        is_pushed_to: bool,
+        operations: Rc<Operations>,
+    ) -> Self {
+        let (awaited, waiting, window_used, error) = Default::default();
+        Self { endpoint, sender, is_pushed_to, awaited, waiting, window_used, error, operations }
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self, job: Job, mode: SendMode) {
+        if !self.waiting.is_empty() || self.error.is_some() {
+            self.wait(Waiting::Contiguous(job));
+        } else if let Some(rest) = self.issue(job) {
+            self.wait(Waiting::Contiguous(rest));
+        }
+        self.endpoint.send_queued(mode);
+    }
+
+    pub fn start_with_layouts(
+        &mut self,
+        operation: Operation,
+        layouts: Layouts,
+        target: Target,
+        in_flight: InFlight,
+    ) {
+        let transfer = Rc::new((operation, layouts));
+        self.wait(Waiting::Strided { transfer, offset: 0, target, in_flight });
+        self.issue_waiting();
+    }
+
+    #[inline(never)]
+    fn wait(&mut self, job: Waiting) {
+        match &self.error {
+            Some(error) => self.operations.fail_and_report(job.into_in_flight(), error.clone()),
+            None => self.waiting.push_back(job),
+        }
+    }
+
+    #[inline(never)]
+    fn issue_waiting(&mut self) {
+        while let Some(job) = self.waiting.pop_front() {
+            let rest = match job {
+                Waiting::Contiguous(job) => self.issue(job).map(Waiting::Contiguous),
+                Waiting::Strided { transfer, offset, target, in_flight } => {
+                    self.issue_strided(transfer, offset, target, in_flight)
+                }
+            };
+            if let Some(rest) = rest {
+                self.waiting.push_front(rest);
+                break;
+            }
+        }
+        self.endpoint.send_queued(SendMode::Now);
+    }
+
+    /// Turns an operation into requests. Returns the part for which the window has no room.
+    #[inline(always)]
+    fn issue(&mut self, Job { operation, target, in_flight }: Job) -> Option<Job> {
+        let (fetched, into) = match operation {
+            Operation::Put(from) => {
+                self.put(from, target);
+                (0, NOWHERE)
+            }
+            Operation::Atomic(atomic, into) => {
+                self.request(Request::Atomic(atomic), target);
+                (atomic.width.bytes() as u32, Destination::Contiguous(into))
+            }
+            Operation::Get(into) => return self.get(into, target, in_flight),
+        };
+        self.awaited.push_back(Awaited { fetched, charge: 0, into, in_flight: Some(in_flight) });
+        None
+    }
+
+    /// A small put is copied into the open frame. A long one leaves from where it lies.
+    #[inline(always)]
+    fn put(&self, from: Lent, target: Target) {
+        let (sender, len) = (self.sender, Request::HEAD + from.len());
+        if from.len() <= tuning::SMALL && size_of::<Sender>() + len <= self.endpoint.max_frame {
+            self.endpoint.aggregate(id::REQUESTS, sender.as_bytes(), len, |frame| {
+                frame.extend_from_slice(&Request::put_head(target, from.len(), true));
+                from.buffer().append_to(frame);
+            });
+        } else {
+            let framing = Framing::Put { sender, target };
+            self.endpoint.send_payload(Payload { framing, head: Lent::EMPTY, body: from }, None);
+        }
+    }
+
+    /// Each request asks for what one reply can hold, unless the bytes are pushed.
+    #[inline]
+    fn get(&mut self, mut rest: LentMut, mut target: Target, in_flight: InFlight) -> Option<Job> {
+        loop {
+            let is_pushed = self.is_pushed_to && rest.len() >= tuning::PUSH_FROM;
+            if !is_pushed && self.window_used >= tuning::STREAM_WINDOW {
+                return Some(Job { operation: Operation::Get(rest), target, in_flight });
+            }
+            let into = rest.take(if is_pushed { Request::MAX_LEN } else { self.max_fetched() });
+            let (len, to) = (into.len() as u32, into.buffer().address());
+            let (request, fetched, into) = match is_pushed {
+                true => (Request::Push { len, to }, 0, NOWHERE),
+                false => (Request::Get { len }, len, Destination::Contiguous(into)),
+            };
+            self.request(request, target);
+            self.window_used += fetched as usize;
+            let awaited = Awaited { fetched, charge: fetched, into, in_flight: None };
+            if rest.is_empty() {
+                self.awaited.push_back(Awaited { in_flight: Some(in_flight), ..awaited });
+                return None;
+            }
+            self.awaited.push_back(awaited);
+            target.address += u64::from(len);
+        }
+    }
+
+    /// Each request is a regular part of the target's layout that fits in a frame.
+    fn issue_strided(
+        &mut self,
+        transfer: Rc<(Operation, Layouts)>,
+        mut offset: usize,
+        target: Target,
+        in_flight: InFlight,
+    ) -> Option<Waiting> {
+        let (operation, Layouts { local, remote }) = &*transfer;
+        let limit = self.endpoint.max_aggregate() - size_of::<Sender>() - Request::LONGEST;
+        while self.window_used < tuning::STREAM_WINDOW {
+            let (displacement, blocks) = remote.part(offset, limit);
+            let at = Target { address: target.address.wrapping_add(displacement as u64), ..target };
+            let (len, charge) = (blocks.size(), Request::LONGEST + blocks.size());
+            let (fetched, into) = if let Operation::Put(from) = operation {
+                self.endpoint.aggregate(id::REQUESTS, self.sender.as_bytes(), charge, |frame| {
+                    Request::append_scatter_head(at, blocks, frame);
+                    local.runs(from.buffer(), offset, len).for_each(|run| run.append_to(frame));
+                });
+                (0, NOWHERE)
+            } else {
+                self.request(Request::Gather(blocks), at);
+                (len as u32, Destination::Strided(transfer.clone(), offset))
+            };
+            self.window_used += charge;
+            offset += len;
+            let awaited = Awaited { fetched, charge: charge as u32, into, in_flight: None };
+            if offset == remote.size() {
+                self.awaited.push_back(Awaited { in_flight: Some(in_flight), ..awaited });
+                return None;
+            }
+            self.awaited.push_back(awaited);
+        }
+        Some(Waiting::Strided { transfer, offset, target, in_flight })
+    }
+
+    #[inline(always)]
+    fn request(&self, request: Request, target: Target) {
+        let append = |frame: &mut _| request.append(target, frame);
+        self.endpoint.aggregate(id::REQUESTS, self.sender.as_bytes(), Request::LONGEST, append);
+    }
+
+    #[inline]
+    fn max_fetched(&self) -> usize {
+        self.endpoint.max_frame - size_of::<Replies>()
+    }
+
+    /// Checks a whole reply before it stores any of it.
+    #[inline]
+    pub fn receive_replies(&mut self, finished: usize, fetched: &[u8]) -> Result<(), Malformed> {
+        let expected =
+            |count| self.awaited.range(..count).map(|one| one.fetched as usize).sum::<usize>();
+        if finished > self.awaited.len() || expected(finished) != fetched.len() {
+            // A lost peer's last replies may come after their requests have failed.
+            return self.error.as_ref().map(drop).ok_or(Malformed::Field("reply"));
+        }
+        let mut fetched = Buffer::from(fetched);
+        for _ in 0..finished {
+            let awaited = self.awaited.pop_front().expect("the count was checked");
+            let bytes = fetched.take(awaited.fetched as usize);
+            match awaited.into {
+                Destination::Contiguous(into) if into.is_empty() => {}
+                Destination::Contiguous(into) => {
+                    into.buffer().copy_from(bytes.slice(0, into.len()))
+                }
+                Destination::Strided(transfer, offset) => unpack(transfer, offset, bytes),
+            }
+            self.window_used -= awaited.charge as usize;
+            if let Some(in_flight) = awaited.in_flight {
+                self.operations.finish(in_flight);
+            }
+        }
+        if !self.waiting.is_empty() {
+            self.issue_waiting();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_sent_all(&self, but_for_open_frame: bool) -> bool {
+        self.waiting.is_empty() && self.endpoint.has_sent_all(but_for_open_frame)
+    }
+
+    /// Fails all unfinished operations, and any later one. True if there were any.
+    #[cold]
+    pub fn end(&mut self, error: &Arc<Error>) -> bool {
+        self.error.get_or_insert_with(|| error.clone());
+        // A queued put borrows its source, which the client may free once the operation has failed.
+        self.endpoint.cancel_payloads();
+        let awaited = std::mem::take(&mut self.awaited).into_iter().filter_map(|one| one.in_flight);
+        let waiting = std::mem::take(&mut self.waiting).into_iter().map(Waiting::into_in_flight);
+        self.window_used = 0;
+        awaited.chain(waiting).map(|in_flight| self.operations.fail(in_flight, error)).count() > 0
+    }
+}
+
+#[inline(never)]
+fn unpack(transfer: Rc<(Operation, Layouts)>, offset: usize, bytes: Buffer) {
+    if let (Operation::Get(into), layouts) = &*transfer {
+        layouts.local.unpack(into.buffer(), offset, bytes);
+    }
+}

@@ -1,0 +1,66 @@
+//! What the engine needs from the process that it runs in.
+
+use super::error::Error;
+use super::os;
+use crate::mem::Prefetch;
+use crate::proto::select::Lists;
+use crate::proto::wire::{MAX_CONTEXTS, Name};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Open MPI, or a test. Only the program's own threads call it, and never the helper thread.
+pub trait Runtime: Send + Sync {
+    /// The worker address that a peer published.
+    fn address_of(&self, peer: Name) -> Option<Vec<u8>>;
+    /// A peer is lost, or has sent something wrong. The runtime decides whether the job goes on. If so,
+    /// the operations that this cost end with the same error. It may call the engine.
+    fn fail(&self, error: &Error);
+    /// The job goes on without what the error names.
+    fn warn(&self, error: &Error);
+    fn trace(&self, line: std::fmt::Arguments);
+    fn phase(&self) -> Phase;
+    /// Whether a waiting rank should give up its core at once.
+    fn yields(&self) -> bool;
+}
+
+/// Decides whether a peer that disappears has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// No rank of this job can have finished.
+    Running,
+    /// One may have, so a broken connection is an error only if it costs an operation.
+    Unknown,
+    /// This process is finishing too.
+    Closing,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: Name,
+    pub host_name: String,
+    pub lists: Lists,
+    /// Libraries of the host that may be linked with UCX, and so show which UCX is the host's.
+    pub ucx_users: Vec<PathBuf>,
+    /// Whether several threads may call at once.
+    pub threads: bool,
+    /// The most contexts; 0 chooses from cores and local ranks.
+    pub contexts: usize,
+    pub bind_threads: bool,
+    pub async_progress: bool,
+    /// The most rings that a context writes, and that the process reads.
+    pub rings: usize,
+    pub ring_prefetch: Prefetch,
+    pub connection_retry: Duration,
+    pub peer_timeout: Duration,
+    pub local_ranks: usize,
+    pub spans_nodes: bool,
+}
+
+impl Settings {
+    /// The most contexts that the process opens.
+    pub(super) fn max_contexts(&self) -> usize {
+        let share = os::cores().div_ceil(self.local_ranks.max(1));
+        let wanted = if self.contexts == 0 { share } else { self.contexts };
+        if self.threads { wanted.min(MAX_CONTEXTS) } else { 1 }
+    }
+}

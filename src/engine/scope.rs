@@ -1,0 +1,177 @@
+//! Scopes, which count unfinished one-sided operations so that a flush can wait for just those.
+
+use super::completion::Completion;
+use super::deferred::Deferred;
+use super::error::Error;
+use parking_lot::Mutex;
+use slab::Slab;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// A group of one-sided operations, such as those of a window or of an OpenSHMEM context.
+///
+/// It is only a number. Each context keeps its own count for it, so that starting an operation takes no
+/// atomic instruction.
+#[derive(Debug)]
+pub struct Scope(u32);
+
+/// The scopes that exist in a process, each with the first error of its operations.
+#[derive(Default)]
+pub struct Scopes {
+    errors: Mutex<Slab<Option<Arc<Error>>>>,
+    /// Spares a flush the lock until something has failed.
+    has_errors: AtomicBool,
+}
+
+impl Scopes {
+    pub fn open(&self) -> Scope {
+        Scope(self.errors.lock().insert(None) as u32)
+    }
+
+    pub fn close(&self, scope: Scope) {
+        self.errors.lock().try_remove(scope.0 as usize);
+    }
+
+    /// Those that are open.
+    pub fn all(&self) -> Vec<Scope> {
+        self.errors.lock().iter().map(|(number, _)| Scope(number as u32)).collect()
+    }
+
+    #[inline]
+    pub fn error_of(&self, scope: &Scope) -> Option<Arc<Error>> {
+        let look = || self.errors.lock().get(scope.0 as usize)?.clone();
+        self.has_errors.load(Ordering::Acquire).then(look).flatten()
+    }
+}
+
+/// One unfinished operation. The path that carries it hands it back to [`Operations::finish`].
+#[must_use]
+pub struct InFlight {
+    completion: Option<Completion>,
+    scope: u32,
+    epoch: u32,
+}
+
+/// Stands for the operations of a scope that one context had begun at some moment.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    scope: u32,
+    epoch: u32,
+}
+
+/// A context's unfinished operations.
+pub struct Operations {
+    total: Cell<usize>,
+    by_scope: RefCell<Vec<Counts>>,
+    deferred: Rc<Deferred>,
+    scopes: Arc<Scopes>,
+}
+
+/// Each mark starts an epoch, so that a flush ends although other threads keep adding operations.
+#[derive(Default)]
+struct Counts {
+    epoch: u32,
+    current: usize,
+    /// The counts of earlier epochs, oldest first. The first is never 0.
+    earlier: VecDeque<usize>,
+}
+
+impl Operations {
+    pub fn new(deferred: Rc<Deferred>, scopes: Arc<Scopes>) -> Self {
+        Self { total: Cell::new(0), by_scope: RefCell::default(), deferred, scopes }
+    }
+
+    #[inline(always)]
+    pub fn begin(&self, &Scope(scope): &Scope, completion: Option<Completion>) -> InFlight {
+        let by_scope = &mut *self.by_scope.borrow_mut();
+        let counts = match by_scope.get_mut(scope as usize) {
+            Some(counts) => counts,
+            None => grow(by_scope, scope as usize),
+        };
+        counts.current += 1;
+        self.total.set(self.total.get() + 1);
+        InFlight { completion, scope, epoch: counts.epoch }
+    }
+
+    /// The operation is visible at its target, and what it fetched is in place.
+    #[inline(always)]
+    pub fn finish(&self, operation: InFlight) {
+        self.end(operation, None);
+    }
+
+    #[cold]
+    pub fn fail(&self, operation: InFlight, error: &Arc<Error>) {
+        if let Some(first) = self.scopes.errors.lock().get_mut(operation.scope as usize) {
+            first.get_or_insert_with(|| error.clone());
+        }
+        self.scopes.has_errors.store(true, Ordering::Release);
+        self.end(operation, Some(error.clone()));
+    }
+
+    /// The same, for an error that no endpoint reports.
+    #[cold]
+    pub fn fail_and_report(&self, operation: InFlight, error: Arc<Error>) {
+        self.fail(operation, &error);
+        self.deferred.report_error(error);
+    }
+
+    #[inline(always)]
+    fn end(&self, InFlight { completion, scope, epoch }: InFlight, error: Option<Arc<Error>>) {
+        self.total.set(self.total.get() - 1);
+        self.by_scope.borrow_mut()[scope as usize].end(epoch);
+        if let Some(completion) = completion {
+            self.deferred.complete(completion, error);
+        }
+    }
+
+    /// How many are unfinished, in all scopes.
+    #[inline(always)]
+    pub fn total(&self) -> usize {
+        self.total.get()
+    }
+
+    #[inline]
+    pub fn is_empty(&self, scope: &Scope) -> bool {
+        let by_scope = self.by_scope.borrow();
+        by_scope.get(scope.0 as usize).is_none_or(|of| of.current == 0 && of.earlier.is_empty())
+    }
+
+    pub fn mark(&self, &Scope(scope): &Scope) -> Mark {
+        let by_scope = &mut *self.by_scope.borrow_mut();
+        let counts = grow(by_scope, scope as usize);
+        if counts.current > 0 {
+            counts.earlier.push_back(std::mem::take(&mut counts.current));
+            counts.epoch = counts.epoch.wrapping_add(1);
+        }
+        Mark { scope, epoch: counts.epoch }
+    }
+
+    pub fn have_ended(&self, mark: Mark) -> bool {
+        let counts = &self.by_scope.borrow()[mark.scope as usize];
+        counts.earlier.len() <= counts.epoch.wrapping_sub(mark.epoch) as usize
+    }
+}
+
+impl Counts {
+    #[inline(always)]
+    fn end(&mut self, epoch: u32) {
+        if epoch == self.epoch { self.current -= 1 } else { self.end_earlier(epoch) }
+    }
+
+    fn end_earlier(&mut self, epoch: u32) {
+        let index = self.earlier.len() - self.epoch.wrapping_sub(epoch) as usize;
+        self.earlier[index] -= 1;
+        while self.earlier.front() == Some(&0) {
+            self.earlier.pop_front();
+        }
+    }
+}
+
+#[inline(never)]
+fn grow(by_scope: &mut Vec<Counts>, scope: usize) -> &mut Counts {
+    by_scope.resize_with(by_scope.len().max(scope + 1), Counts::default);
+    &mut by_scope[scope]
+}

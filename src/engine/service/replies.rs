@@ -1,0 +1,122 @@
+//! The replies to one origin, in the order of its requests. The origin's window bounds what they queue.
+
+use crate::engine::endpoint::{Endpoint, Resume, SendMode};
+use crate::engine::tuning;
+use crate::mem::{Buffer, Lent, Strided};
+use crate::proto::select::Sizes;
+use crate::proto::wire::{Framing, Refusal, Replies, id};
+use crate::uct::Remote;
+use std::rc::Rc;
+use zerocopy::IntoBytes;
+
+pub struct ReplyStream {
+    pub endpoint: Rc<Endpoint>,
+    /// The origin's number for the stream.
+    stream: u32,
+    /// The requests that have finished and are in no reply yet.
+    finished: u32,
+    /// The lengths that the lane can put into the origin's memory.
+    pushes: Sizes,
+    is_open: bool,
+}
+
+impl ReplyStream {
+    pub fn new(endpoint: Rc<Endpoint>, stream: u32, pushes: Sizes) -> Self {
+        Self { endpoint, stream, finished: 0, pushes, is_open: true }
+    }
+
+    /// False once a request has been refused.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    /// The most that one request may fetch.
+    #[inline]
+    pub fn max_fetched(&self) -> usize {
+        self.endpoint.max_frame - size_of::<Replies>()
+    }
+
+    pub fn can_push(&self, len: usize) -> bool {
+        self.pushes.admits(len)
+    }
+
+    /// Counts a request that fetches nothing.
+    #[inline]
+    pub fn finish(&mut self) {
+        self.finished += 1;
+    }
+
+    #[inline]
+    pub fn finish_with(&mut self, fetched: Buffer) {
+        self.finish();
+        if fetched.len() <= tuning::SMALL {
+            return self.aggregate(fetched.len(), |frame| fetched.append_to(frame));
+        }
+        let header = Replies { stream: self.stream, finished: std::mem::take(&mut self.finished) };
+        self.endpoint.send_copy(Framing::Whole(id::REPLIES), header.as_bytes().into(), fetched);
+    }
+
+    pub fn finish_with_blocks(&mut self, from: Buffer, blocks: Strided) {
+        self.finish();
+        self.aggregate(blocks.size(), |frame| blocks.blocks(from).for_each(|b| b.append_to(frame)));
+    }
+
+    /// Puts the bytes straight into the origin's memory. They take the same socket as the reply that
+    /// follows, so the origin has them when that comes.
+    ///
+    /// # Safety
+    /// `from` stays valid until the origin has the reply.
+    pub unsafe fn finish_by_pushing(&mut self, from: Buffer, to: u64) {
+        // SAFETY: from the caller.
+        let push = Push { from: unsafe { Lent::new(from) }, to };
+        self.endpoint.resume_in_turn(Rc::new(push), SendMode::Now);
+        self.finish();
+    }
+
+    /// Answers a request outside every region, and ends the stream.
+    #[cold]
+    pub fn refuse(&mut self, address: u64, len: usize) {
+        self.send();
+        let refusal = Refusal { stream: self.stream, len: len as u32, address };
+        self.endpoint.send_copy(
+            Framing::Whole(id::REFUSAL),
+            refusal.as_bytes().into(),
+            Buffer::EMPTY,
+        );
+        self.is_open = false;
+    }
+
+    /// Sends the reply to all that has finished.
+    #[inline]
+    pub fn send(&mut self) {
+        if self.finished > 0 {
+            self.aggregate(0, |_| {});
+        }
+        self.endpoint.send_queued(SendMode::Now);
+    }
+
+    /// Adds the finished requests to the open reply, with the `len` bytes that the last one fetched.
+    #[inline(always)]
+    fn aggregate(&mut self, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
+        let (header, finished) = (Replies { stream: self.stream, finished: 0 }, self.finished);
+        self.finished = 0;
+        self.endpoint.aggregate(id::REPLIES, header.as_bytes(), len, |frame| {
+            Replies::add_finished(frame, finished);
+            append(frame);
+        });
+    }
+}
+
+struct Push {
+    from: Lent,
+    to: u64,
+}
+
+impl Resume for Push {
+    fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool {
+        let to = Remote { address: self.to, key: None };
+        // SAFETY: the loan lasts until the origin has the reply, which follows the bytes.
+        endpoint.post_uct(|uct| unsafe { uct.put_zcopy(self.from.buffer(), None, to) })
+    }
+}

@@ -1,0 +1,120 @@
+//! The target's side of put, get and atomics in software: checks each request and carries it out.
+
+use super::replies::ReplyStream;
+use crate::engine::counters::{Counter, Counters};
+use crate::engine::deferred::Deferred;
+use crate::engine::mr::Regions;
+use crate::engine::worker::{Rings, Worker};
+use crate::mem::{Buffer, Layout};
+use crate::proto::wire::{Malformed, OpenStream, Request, Requests, Roles, Sender, Target, id};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+const WHAT: &str = "one-sided request";
+
+struct Responder {
+    streams: RefCell<FxHashMap<Sender, ReplyStream>>,
+    regions: Rc<RefCell<Regions>>,
+    rings: Rc<Rings>,
+    deferred: Rc<Deferred>,
+    counters: Arc<Counters>,
+}
+
+/// Has the worker serve requests on these regions.
+pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) {
+    let responder = Rc::new(Responder {
+        streams: RefCell::default(),
+        regions,
+        rings: worker.rings.clone(),
+        deferred: worker.deferred.clone(),
+        counters: worker.counters.clone(),
+    });
+    let (opener, its_worker) = (responder.clone(), Rc::downgrade(worker));
+    worker.register(id::OPEN_STREAM, WHAT, move |frame| {
+        opener.open_stream(&its_worker.upgrade().expect("the worker is polling"), frame)
+    });
+    worker.register(id::REQUESTS, WHAT, move |frame| {
+        let (sender, requests) = Requests::decode(frame)?;
+        if let Err(why) = responder.answer(sender, requests) {
+            responder.deferred.report_malformed(WHAT, Some(sender.name()), why);
+        }
+        Ok(())
+    });
+}
+
+impl Responder {
+    fn open_stream(&self, worker: &Worker, frame: &[u8]) -> Result<(), Malformed> {
+        let OpenStream { sender, process, stream, lanes, address } = OpenStream::decode(frame)?;
+        let endpoint = worker.connect_back((sender, process), lanes, &address)?;
+        let lane = worker.lanes().lane(endpoint.to.key.lanes.local);
+        let pushes = Some(lane.caps.put_zcopy).filter(|_| lane.roles.contains(Roles::PUSH));
+        let replies = ReplyStream::new(endpoint, stream, pushes.unwrap_or_default());
+        self.streams.borrow_mut().insert(sender, replies);
+        Ok(())
+    }
+
+    /// Answers a whole frame of requests with as few frames as it can: usually one.
+    #[inline]
+    fn answer(&self, sender: Sender, mut requests: Requests) -> Result<(), Malformed> {
+        let (mut streams, regions) = (self.streams.borrow_mut(), self.regions.borrow());
+        let replies = streams.get_mut(&sender).ok_or(Malformed::Field("sender"))?;
+        let mut execute_all = || {
+            while let Some((target, request)) =
+                requests.next_request()?.filter(|_| replies.is_open())
+            {
+                match execute(&regions, target, request, replies) {
+                    Some(outcome) => outcome.map(|()| self.counters.add(Counter::Served, 1))?,
+                    None => replies.refuse(target.address, request.extent()),
+                }
+            }
+            Ok(())
+        };
+        let outcome = execute_all();
+        replies.send();
+        self.rings.advance_setup(&replies.endpoint);
+        outcome
+    }
+}
+
+/// `None` if the request reaches outside the regions.
+#[inline(always)]
+fn execute(
+    regions: &Regions,
+    target: Target,
+    request: Request,
+    replies: &mut ReplyStream,
+) -> Option<Result<(), Malformed>> {
+    let (len, too_long) = (request.extent(), Some(Err(Malformed::Field("length"))));
+    match request {
+        Request::Put(bytes) | Request::PutFragment(bytes) => {
+            regions.writable(target, len)?.put_from(Buffer::from(bytes));
+            if matches!(request, Request::Put(_)) {
+                replies.finish();
+            }
+        }
+        Request::Scatter(blocks, bytes) => {
+            Layout::from(blocks).unpack(regions.writable(target, len)?, 0, Buffer::from(bytes));
+            replies.finish();
+        }
+        Request::Atomic(atomic) => {
+            let old = regions.writable(target, len)?.atomic(atomic).to_le_bytes();
+            replies.finish_with(Buffer::from(&old[..len]));
+        }
+        Request::Get { .. } => match regions.readable(target, len)? {
+            _ if len > replies.max_fetched() => return too_long,
+            from => replies.finish_with(from),
+        },
+        Request::Gather(blocks) => match regions.readable(target, len)? {
+            _ if blocks.size() > replies.max_fetched() => return too_long,
+            from => replies.finish_with_blocks(from, blocks),
+        },
+        Request::Push { to, .. } => match regions.readable(target, len)? {
+            _ if !replies.can_push(len) => return too_long,
+            // SAFETY: whoever registers memory keeps it until its peers' operations on it have ended.
+            from => unsafe { replies.finish_by_pushing(from, to) },
+        },
+    }
+    Some(Ok(()))
+}

@@ -1,0 +1,83 @@
+//! The state of the engine that all of its threads share.
+
+use super::deferred::Report;
+use super::endpoint::{Endpoint, EndpointKey};
+use super::error::Error;
+use super::lanes::Lanes;
+use super::mr::{Rcache, SharedPage};
+use super::peer::{Peer, Peers};
+use super::runtime::{Phase, Runtime};
+use super::scope::Scopes;
+use super::worker::Worker;
+use crate::proto::wire::{LanePair, Name, WorkerAddress, WorkerId};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub struct Shared {
+    pub runtime: Box<dyn Runtime>,
+    pub peers: Peers,
+    pub scopes: Arc<Scopes>,
+    pub rcache: Rcache,
+    /// `None` without cma.
+    pub page: Option<SharedPage>,
+    pub has_warned_of_registration: AtomicBool,
+    pub lanes: Arc<Lanes>,
+}
+
+impl Shared {
+    pub fn look_up(&self, name: Name) -> Result<Option<WorkerAddress>, Error> {
+        let address = self.runtime.address_of(name).map(|bytes| WorkerAddress::decode(&bytes));
+        address.transpose().map_err(|why| Error::Malformed {
+            what: "address",
+            from: Some(name),
+            why,
+        })
+    }
+
+    /// An idle peer keeps only its route, so its address is looked up again for each new endpoint.
+    pub fn address_of(&self, peer: &Peer) -> WorkerAddress {
+        let address = self.look_up(peer.name).ok().flatten();
+        address.unwrap_or_else(|| panic!("the runtime no longer has what {} published", peer.name))
+    }
+
+    /// The endpoint from one of our workers to one of a peer's, over the given lanes.
+    #[cold]
+    pub fn connect(
+        &self,
+        from: &Worker,
+        peer: &Peer,
+        to: WorkerId,
+        lanes: LanePair,
+    ) -> Rc<Endpoint> {
+        let label = self.lanes.label(lanes.local);
+        self.runtime.trace(format_args!("connecting to {} over {label}", peer.name));
+        let key = EndpointKey { peer: peer.name, worker: to, lanes };
+        from.connect(key, &self.address_of(peer), peer.route.connection)
+    }
+
+    /// Tells the runtime of an error, unless it is only the normal end of a job.
+    #[cold]
+    pub fn report(&self, Report { error, may_be_normal_exit }: Report) {
+        let cannot_have_finished = |peer: Name| {
+            peer.job == self.lanes.settings.name.job
+                && !self.peers.get(peer).is_some_and(|peer| peer.may_exit())
+        };
+        let is_error = match self.runtime.phase() {
+            Phase::Closing => false,
+            _ if !may_be_normal_exit => true,
+            Phase::Unknown => false,
+            Phase::Running => error.lost_peer().is_some_and(cannot_have_finished),
+        };
+        if is_error {
+            self.runtime.fail(&error);
+        }
+    }
+
+    /// For a failed registration that only costs speed.
+    pub fn warn_of_registration(&self, error: &Error) {
+        if !self.has_warned_of_registration.swap(true, Relaxed) {
+            self.runtime.warn(error);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! A worker's table of endpoints, and the lanes that they are opened on.
+
+use crate::engine::counters::{Counter, Counters};
+use crate::engine::deferred::Due;
+use crate::engine::endpoint::{Destination, Endpoint, EndpointKey, Outbound, RingSetup};
+use crate::engine::error::Error;
+use crate::engine::lanes::{Interfaces, Lanes};
+use crate::engine::tuning;
+use crate::lane::{self, Connection, Lane};
+use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, Sender, WorkerId};
+use crate::uct;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// UCT finishes making an endpoint in deferred callbacks, which this many worker progresses run.
+const UCT_PROGRESSES_AFTER_CONNECT: u8 = 4;
+
+pub struct Endpoints {
+    table: RefCell<Table>,
+    uct_progresses_needed: Cell<u8>,
+    lanes: Vec<Box<dyn Lane>>,
+    addresses: Vec<IfaceAddress>,
+    outbound: Rc<Outbound>,
+    pub sender: Sender,
+    pub counters: Arc<Counters>,
+}
+
+#[derive(Default)]
+struct Table {
+    /// A failed endpoint stays here until its process has ended, so that it is not opened again.
+    by_key: FxHashMap<EndpointKey, Rc<Endpoint>>,
+    /// Those that have not been closed.
+    by_number: BTreeMap<usize, Rc<Endpoint>>,
+    by_connection: FxHashMap<usize, usize>,
+    next_number: usize,
+    /// Those that were opened inside a handler, and have no connection yet.
+    postponed: Vec<Rc<Endpoint>>,
+}
+
+impl Endpoints {
+    pub fn new(
+        opened: &Interfaces,
+        outbound: Rc<Outbound>,
+        sender: Sender,
+        counters: Arc<Counters>,
+    ) -> Result<Self, Error> {
+        let lanes = opened.ifaces.iter().map(|iface| Box::new(iface.clone()) as Box<dyn Lane>);
+        Ok(Self {
+            table: RefCell::default(),
+            uct_progresses_needed: Cell::new(0),
+            lanes: lanes.collect(),
+            addresses: outbound.lanes.addresses(opened)?,
+            outbound,
+            sender,
+            counters,
+        })
+    }
+
+    pub fn lanes(&self) -> &Lanes {
+        &self.outbound.lanes
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, index: usize) -> &dyn Lane {
+        &*self.lanes[index]
+    }
+
+    pub fn address(&self, lane: u8) -> &IfaceAddress {
+        &self.addresses[usize::from(lane)]
+    }
+
+    /// Makes a lane active. In a context it stays so for good, unless polling it is costly.
+    pub fn expect_traffic(&self, lane: u8) {
+        let (bit, sets, class) = (1 << lane, &self.outbound.lane_sets, self.lanes().class(lane));
+        if class != Class::Copy {
+            sets.connected.set(sets.connected.get() | bit);
+            sets.activate(bit);
+        }
+        if self.sender.worker() != WorkerId::SERVICE && matches!(class, Class::Shared | Class::Rdma)
+        {
+            sets.always_active.set(sets.always_active.get() | bit);
+        }
+    }
+
+    /// The endpoint to a destination, opened if there is none.
+    pub fn open(&self, to: Destination, is_in_handler: bool) -> Rc<Endpoint> {
+        let mut table = self.table.borrow_mut();
+        if let Some(endpoint) = table.by_key.get(&to.key) {
+            return endpoint.clone();
+        }
+        let (key, lane, number) = (to.key, to.key.lanes.local, table.next_number);
+        self.expect_traffic(lane);
+        let ring_setup = match self.lanes().class(lane) {
+            Class::Shared => RingSetup::Counting(tuning::RING_AFTER),
+            _ => RingSetup::Never,
+        };
+        let frame_limit = self.address(lane).frame_limit;
+        let endpoint = Endpoint::new(&self.outbound, number, to, frame_limit, ring_setup);
+        table.next_number += 1;
+        table.by_key.insert(key, endpoint.clone());
+        table.by_number.insert(number, endpoint.clone());
+        // A new tcp endpoint takes over the peer's socket, with the buffer that is being delivered.
+        if is_in_handler && endpoint.class == Class::Tcp {
+            table.postponed.push(endpoint.clone());
+            self.outbound.deferred.schedule(Due::WIREUP);
+        } else {
+            drop(table);
+            self.connect(&endpoint);
+        }
+        endpoint
+    }
+
+    /// The same for a worker that has sent us its address. `lanes` are as that worker sees them.
+    pub fn open_back(
+        &self,
+        (sender, process): (Sender, Process),
+        lanes: LanePair,
+        address: &IfaceAddress,
+        via: Option<Rc<Endpoint>>,
+        is_in_handler: bool,
+    ) -> Result<Rc<Endpoint>, Malformed> {
+        let (peer, worker, lanes) = (sender.name(), sender.worker(), lanes.reversed());
+        let key = EndpointKey { peer, worker, lanes };
+        let is_known = via.is_none() && self.table.borrow().by_key.contains_key(&key);
+        let lane = self.lanes().plan.lanes.get(usize::from(lanes.local));
+        lane.filter(|lane| {
+            lane.caps.am_bcopy > 0 && (is_known || lane.needs_wireup() == via.is_some())
+        })
+        .ok_or(Malformed::Field("lane"))?;
+        Ok(self.open(Destination { key, address: address.clone(), process, via }, is_in_handler))
+    }
+
+    pub fn connect_postponed(&self) {
+        let postponed = std::mem::take(&mut self.table.borrow_mut().postponed);
+        postponed.iter().for_each(|endpoint| self.connect(endpoint));
+    }
+
+    fn connect(&self, endpoint: &Endpoint) {
+        self.uct_progresses_needed.set(UCT_PROGRESSES_AFTER_CONNECT);
+        if let Some(connection) = self.new_connection(endpoint) {
+            self.counters.add(Counter::Connections, 1);
+            endpoint.set_connection(Some(connection));
+            if endpoint.to.via.is_none() {
+                endpoint.set_open();
+            }
+        }
+    }
+
+    /// A connection to the endpoint's destination. If it breaks or cannot be made, the endpoint fails.
+    pub fn new_connection(&self, endpoint: &Endpoint) -> Option<Box<dyn Connection>> {
+        let Destination { key, address, via, .. } = &endpoint.to;
+        let made = self.lane(key.lanes.local.into()).connect(via.is_none().then_some(address));
+        let connection = made.map_err(|cause| endpoint.fail(cause.0)).ok()?;
+        self.table.borrow_mut().by_connection.insert(connection.id(), endpoint.number);
+        Some(connection)
+    }
+
+    pub fn drop_connection(&self, connection: Box<dyn Connection>) {
+        self.table.borrow_mut().by_connection.remove(&connection.id());
+        // UCX complains of operations that are still outstanding.
+        uct::quietly(|| drop(connection));
+    }
+
+    /// Whether the next deep poll should progress the whole UCT worker.
+    pub fn take_uct_progress_needed(&self) -> bool {
+        self.uct_progresses_needed.replace(self.uct_progresses_needed.get().saturating_sub(1)) > 0
+    }
+
+    /// Fails the endpoint that a connection belongs to.
+    pub fn fail(&self, connection: usize, cause: lane::Error) {
+        let number = self.table.borrow().by_connection.get(&connection).copied();
+        if let Some(endpoint) = number.and_then(|number| self.get(number)) {
+            endpoint.fail(cause.0);
+        }
+    }
+
+    /// Frees the connection of an endpoint that has failed.
+    pub fn close(&self, endpoint: &Endpoint, process_has_ended: bool) {
+        if let Some(connection) = endpoint.set_connection(None) {
+            self.drop_connection(connection);
+        }
+        let table = &mut *self.table.borrow_mut();
+        if table.by_number.remove(&endpoint.number).is_some() && process_has_ended {
+            table.by_key.remove(&endpoint.to.key);
+        }
+    }
+
+    pub fn get(&self, number: usize) -> Option<Rc<Endpoint>> {
+        self.table.borrow().by_number.get(&number).cloned()
+    }
+
+    /// Up to `count` endpoints, from the one with this number on, and then from the first.
+    pub fn cycle(&self, number: usize, count: usize) -> Vec<Rc<Endpoint>> {
+        let all = &self.table.borrow().by_number;
+        all.range(number..).chain(all.range(..number)).take(count).map(|(_, e)| e.clone()).collect()
+    }
+
+    pub fn all(&self, holds: impl Fn(&Endpoint) -> bool) -> bool {
+        self.table.borrow().by_key.values().all(|endpoint| holds(endpoint))
+    }
+}

@@ -1,0 +1,347 @@
+//! A worker: an interface for each lane, the endpoints that leave from them, and the handlers of the
+//! frames that arrive. Each context has one, and so has the service.
+
+mod endpoints;
+mod keepalive;
+mod rings;
+mod wireup;
+
+pub use rings::Rings;
+
+use super::counters::Counters;
+use super::deferred::{Deferred, Due, Report};
+use super::endpoint::{Destination, Endpoint, EndpointKey, Outbound};
+use super::error::Error;
+use super::lanes::{Interfaces, Lanes};
+use super::polling::{Depth, LaneSets};
+use crate::lane::{Event, Events, Handlers, Lane};
+use crate::proto::wire::{
+    Class, IfaceAddress, LanePair, Malformed, Name, Process, Sender, WorkerAddress, WorkerId, id,
+};
+use crate::uct;
+use endpoints::Endpoints;
+use keepalive::Keepalive;
+use std::cell::RefCell;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use wireup::Wireup;
+
+pub struct Worker {
+    /// Borrowed for as long as a lane is polled, which is how a nested poll is recognised.
+    handlers: RefCell<Handlers>,
+    pub deferred: Rc<Deferred>,
+    pub outbound: Rc<Outbound>,
+    pub rings: Rc<Rings>,
+    /// The best lane for messages.
+    best_lane: usize,
+    /// The set of active lanes when that is the best lane alone, and cheap to poll. Otherwise no set.
+    only_best_lane: u32,
+    events: Rc<Events>,
+    wireup: Rc<Wireup>,
+    keepalive: Keepalive,
+    endpoints: Endpoints,
+    uct: Rc<uct::Worker>,
+    pub sender: Sender,
+    pub counters: Arc<Counters>,
+}
+
+impl Worker {
+    pub fn new(lanes: Arc<Lanes>, id: WorkerId, opened: Interfaces) -> Result<Self, Error> {
+        lanes.listen(&opened, id)?;
+        let best_lane = lanes.best_for_messages();
+        let is_cheap = matches!(lanes.class(best_lane as u8), Class::Shared | Class::Rdma);
+        let (sender, counters) = (Sender::new(lanes.settings.name, id), Arc::<Counters>::default());
+        let deferred = Rc::<Deferred>::default();
+        let outbound = Rc::new(Outbound::new(lanes.clone(), deferred.clone()));
+        let unknown = deferred.clone();
+        let unknown =
+            move |_: &[u8]| unknown.report_malformed("frame", None, Malformed::Field("kind"));
+        let worker = Self {
+            handlers: Handlers::new(unknown).into(),
+            rings: Rings::new(lanes.clone(), sender, counters.clone()).into(),
+            best_lane,
+            only_best_lane: if is_cheap { 1 << best_lane } else { u32::MAX },
+            events: opened.worker.events.clone(),
+            wireup: Wireup::new(&lanes.settings, deferred.clone()).into(),
+            keepalive: Keepalive::default(),
+            endpoints: Endpoints::new(&opened, outbound.clone(), sender, counters.clone())?,
+            uct: opened.worker,
+            deferred,
+            outbound,
+            sender,
+            counters,
+        };
+        let (wireup, rings) = (worker.wireup.clone(), worker.rings.clone());
+        worker.register(id::WIREUP, "connection request", move |frame| wireup.receive(frame));
+        worker.register(id::RING, "frame", move |frame| rings.receive_notice(frame));
+        worker.register(id::WAKE, "frame", |_| Ok(()));
+        if id == WorkerId::FIRST {
+            worker.expect_traffic(best_lane as u8);
+        }
+        Ok(worker)
+    }
+
+    /// Has `handler` get the frames with this id. It runs inside a lane's progress, so it may send but
+    /// cannot poll. If it finds a frame malformed, the error calls that frame `what`.
+    pub fn register(
+        &self,
+        id: u8,
+        what: &'static str,
+        handler: impl Fn(&[u8]) -> Result<(), Malformed> + 'static,
+    ) {
+        let deferred = self.deferred.clone();
+        let mut handlers = self.handlers.try_borrow_mut().expect("no handler registers another");
+        handlers.set(id, move |frame| {
+            if let Err(why) = handler(frame) {
+                deferred.report_malformed(what, None, why);
+            }
+        });
+    }
+
+    pub fn lanes(&self) -> &Lanes {
+        &self.outbound.lanes
+    }
+
+    pub fn address(&self, lane: u8) -> &IfaceAddress {
+        self.endpoints.address(lane)
+    }
+
+    pub fn reaches(&self, lanes: LanePair, peer: &WorkerAddress) -> bool {
+        self.lane(lanes.local.into()).reaches(&peer.lanes[usize::from(lanes.remote)].first)
+    }
+
+    /// The endpoint to a worker of the peer that has this address. It is opened on first use. If its
+    /// lane needs wireup, the requests go over the lanes `via`.
+    pub fn connect(
+        &self,
+        key: EndpointKey,
+        peer: &WorkerAddress,
+        via: Option<LanePair>,
+    ) -> Rc<Endpoint> {
+        let open = |lanes: LanePair, via| {
+            let address = peer.lanes[usize::from(lanes.remote)].address(key.worker).clone();
+            let key = EndpointKey { lanes, ..key };
+            let to = Destination { key, address, process: peer.process, via };
+            self.endpoints.open(to, self.is_polling())
+        };
+        let needs_wireup = self.lanes().lane(key.lanes.local).needs_wireup();
+        let endpoint = open(key.lanes, via.filter(|_| needs_wireup).map(|lanes| open(lanes, None)));
+        if needs_wireup {
+            self.wireup.start(&self.endpoints, &endpoint);
+        }
+        endpoint
+    }
+
+    /// The endpoint to a worker that has just sent us its address. `lanes` are as that worker sees them.
+    pub fn connect_back(
+        &self,
+        from: (Sender, Process),
+        lanes: LanePair,
+        address: &IfaceAddress,
+    ) -> Result<Rc<Endpoint>, Malformed> {
+        self.endpoints.open_back(from, lanes, address, None, self.is_polling())
+    }
+
+    /// Keeps polling a lane for a while, because a peer is about to use it.
+    pub fn expect_traffic(&self, lane: u8) {
+        self.endpoints.expect_traffic(lane);
+    }
+
+    #[inline(always)]
+    pub fn is_polling(&self) -> bool {
+        self.handlers.try_borrow_mut().is_err()
+    }
+
+    /// Like each of the polls, returns how many things happened. Inside a handler they do nothing.
+    #[inline(always)]
+    pub fn poll_rings(&self) -> u32 {
+        self.handlers.try_borrow_mut().map_or(0, |handlers| self.rings.poll(&handlers))
+    }
+
+    #[inline(always)]
+    pub fn poll_lanes(&self, depth: Depth) -> u32 {
+        self.outbound.polls.set(self.outbound.polls.get().wrapping_add(1));
+        let count = self.poll_set(self.lane_sets().active.get());
+        if depth == Depth::Active { count } else { count + self.poll_deeper(depth) }
+    }
+
+    /// Polls the rings and the best lane, if that is all there is to do. `None` if it is not.
+    #[inline(always)]
+    pub fn poll_usual(&self) -> Option<u32> {
+        if !self.deferred.due().is_empty() || self.lane_sets().active.get() != self.only_best_lane {
+            return None;
+        }
+        let handlers = self.handlers.try_borrow_mut().ok()?;
+        Some(match self.rings.poll(&handlers) {
+            0 => self.lane(self.best_lane).progress(&handlers),
+            count => count,
+        })
+    }
+
+    #[inline(always)]
+    fn poll_set(&self, mut lanes: u32) -> u32 {
+        let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
+        let mut total = 0;
+        while lanes != 0 {
+            let lane = lanes.trailing_zeros();
+            lanes &= lanes - 1;
+            let count = self.lane(lane as usize).progress(&handlers);
+            if count > 0 {
+                self.lane_sets().activate(1 << lane);
+                total += count;
+            }
+        }
+        total
+    }
+
+    #[inline(never)]
+    fn poll_deeper(&self, depth: Depth) -> u32 {
+        if self.is_polling() {
+            return 0;
+        }
+        let (sets, all) = (self.lane_sets(), (1 << self.lanes().plan.lanes.len()) - 1);
+        let lanes = if depth == Depth::Connected { sets.connected.get() } else { all };
+        let mut count = self.poll_set(lanes & !sets.active.get());
+        if self.endpoints.take_uct_progress_needed() || depth == Depth::Tick {
+            count += self.uct.progress(&self.handlers.borrow_mut());
+        }
+        if depth == Depth::Tick {
+            sets.tick();
+            self.wireup.handle_time(&self.endpoints);
+            if self.keepalive.check(&self.endpoints) {
+                self.rings.release_closed();
+            }
+        }
+        count
+    }
+
+    /// Keeps the best lane active after traffic that came through its rings.
+    #[inline]
+    pub fn activate_best_lane(&self) {
+        self.lane_sets().activate(1 << self.best_lane & self.lane_sets().connected.get());
+    }
+
+    /// Whether a lane that is not always polled was used lately, and so may hold unsent bytes.
+    #[inline]
+    pub fn has_active_socket(&self) -> bool {
+        self.lane_sets().active.get() & !self.lane_sets().always_active.get() != 0
+    }
+
+    /// The least depth at which a poll has a lane to look at.
+    #[inline]
+    pub fn needed_depth(&self) -> Depth {
+        match (self.lane_sets().active.get(), self.lane_sets().connected.get()) {
+            (0, 0) => Depth::All,
+            (0, _) => Depth::Connected,
+            _ => Depth::Active,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_deferred_work(&self) -> bool {
+        !self.deferred.due().is_empty() || !self.events.is_empty()
+    }
+
+    /// Does the deferred work that calls no client. Call it outside any handler.
+    ///
+    /// `abandon` fails the owner's operations on an endpoint that has failed, and says whether there
+    /// were any.
+    #[inline]
+    pub fn work(&self, abandon: impl Fn(&Endpoint, &Arc<Error>) -> bool) {
+        if !self.events.is_empty() {
+            self.handle_events();
+        }
+        if self.deferred.take(Due::WIREUP) {
+            self.endpoints.connect_postponed();
+            self.wireup.handle_requests(&self.endpoints);
+        }
+        if self.deferred.due().contains(Due::QUEUES) {
+            self.outbound.retry_queues();
+        }
+        if self.deferred.due().contains(Due::FAILURES) {
+            self.outbound.take_failed().iter().for_each(|endpoint| self.retire(endpoint, &abandon));
+        }
+    }
+
+    #[inline(never)]
+    fn handle_events(&self) {
+        let mut needs_uct_progress = false;
+        while let Some(event) = self.events.pop() {
+            match event {
+                Event::Completed { poster, key, result } => {
+                    if let Some(poster) = poster.upgrade() {
+                        poster.completed(key, result);
+                    }
+                }
+                Event::Broken { connection, cause } => self.endpoints.fail(connection, cause),
+                Event::HasDeferredCallbacks => needs_uct_progress = true,
+            }
+        }
+        if needs_uct_progress {
+            self.uct.progress(&self.handlers.borrow_mut());
+        }
+    }
+
+    /// Frees what a failed endpoint holds, fails what was sent on it, and reports the loss.
+    #[cold]
+    fn retire(&self, endpoint: &Endpoint, abandon: &dyn Fn(&Endpoint, &Arc<Error>) -> bool) {
+        let error = endpoint.failure().expect("it has failed");
+        let has_ended = self.lanes().has_ended(endpoint.to.process);
+        self.wireup.abandon(endpoint);
+        self.rings.release(endpoint, has_ended);
+        self.keepalive.release(&self.endpoints, endpoint);
+        self.endpoints.close(endpoint, has_ended);
+        let lost_operations = endpoint.cancel_queued(error) | abandon(endpoint, error);
+        // A copy that the kernel refuses is done again in frames.
+        if endpoint.class != Class::Copy && endpoint.should_report(lost_operations) {
+            // The origin of a one-sided request would wait for ever for a service that cannot connect.
+            let cannot_answer = self.sender.worker() == WorkerId::SERVICE && !endpoint.was_open();
+            let may_be_normal_exit = !lost_operations && !cannot_answer;
+            self.deferred.report(Report { error: error.clone(), may_be_normal_exit });
+        }
+    }
+
+    /// Whether the transports hold no bytes for a peer, apart from peers in the `finished` job.
+    pub fn is_flushed(&self, finished: Option<u32>) -> bool {
+        self.endpoints.all(|endpoint| {
+            let Name { job, .. } = endpoint.peer();
+            !matches!(endpoint.class, Class::Tcp | Class::Rdma)
+                || Some(job) == finished
+                || endpoint.is_flushed()
+        })
+    }
+
+    /// The descriptors to sleep on until the next frame, or `None` if there is work to do first.
+    pub fn arm(&self) -> Option<Vec<RawFd>> {
+        let has_work = !(self.deferred.due() - Due::ERRORS).is_empty() || !self.events.is_empty();
+        if has_work || self.wireup.is_waiting() || !self.rings.arm(true) {
+            return None;
+        }
+        let lanes = self.lanes().plan.lanes.iter().enumerate();
+        lanes
+            .filter(|(_, lane)| lane.caps.am_bcopy > 0)
+            .map(|(at, _)| self.lane(at).arm())
+            .collect()
+    }
+
+    #[inline(always)]
+    fn lane(&self, index: usize) -> &dyn Lane {
+        self.endpoints.lane(index)
+    }
+
+    #[inline(always)]
+    fn lane_sets(&self) -> &LaneSets {
+        &self.outbound.lane_sets
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.outbound.clear();
+        self.endpoints.all(|endpoint| {
+            endpoint.drop_queued();
+            true
+        });
+    }
+}

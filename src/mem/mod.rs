@@ -1,0 +1,19 @@
+//! Memory: buffers, their layouts, shared mappings, and copying and reducing.
+
+mod atomic;
+mod buffer;
+mod copy;
+mod layout;
+mod lent;
+mod mapping;
+mod prefetch;
+mod reduce;
+
+pub use atomic::{Atomic, AtomicOp, Width};
+pub use buffer::{Buffer, BufferMut, Device, Host, ReadOnly, Writable};
+pub use copy::SMALL_COPY;
+pub use layout::{Layout, Strided};
+pub use lent::{Lent, LentMut};
+pub use mapping::{Mapping, SharedFile};
+pub use prefetch::{Prefetch, prefetch, prefetch_for_writing};
+pub use reduce::{Combine, Element, Operator, combine};

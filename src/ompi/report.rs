@@ -1,0 +1,59 @@
+//! What `btl_uct_report` prints.
+
+use super::output::{self, rank, say};
+use crate::engine::Engine;
+use crate::uct::Version;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+static LEVEL: AtomicU64 = AtomicU64::new(0);
+
+pub fn set_level(level: u64) {
+    LEVEL.store(level, Relaxed);
+}
+
+fn reports() -> bool {
+    LEVEL.load(Relaxed) > u64::from(rank() != 0)
+}
+
+/// A line of the report, and of the trace.
+pub fn print(line: std::fmt::Arguments) {
+    if reports() { say(line) } else { output::trace(line) }
+}
+
+pub fn print_plan(engine: &Engine, host_version: &str) {
+    let ucx = Version::loaded().map_or("of unknown version".into(), |version| version.to_string());
+    print(format_args!(
+        "version {}, Open MPI {host_version}, UCX {ucx}",
+        env!("CARGO_PKG_VERSION")
+    ));
+    for lane in &engine.plan().lanes {
+        let roles: Vec<_> = lane.roles.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+        print(format_args!("lane {}: {}", lane.offer.label(), roles.join(", ")));
+    }
+    if engine.plan().prefers_shared_memory() && engine.settings().rings > 0 {
+        let way = format!("{:?}", engine.settings().ring_prefetch).to_lowercase();
+        print(format_args!("lane rings: prefetch by {way}"));
+    }
+    if let Some(len) = engine.shortened_segment() {
+        print(format_args!("lane posix/memory: segments of only {len} bytes, to spare /dev/shm"));
+    }
+    engine.plan().losers.iter().for_each(|loser| print(format_args!("not used: {loser}")));
+}
+
+/// What was asked for at exit.
+pub fn print_summary(engine: &Engine) {
+    if reports() {
+        print_routes(engine);
+    }
+    if LEVEL.load(Relaxed) > 0 {
+        print_counts(engine);
+    }
+}
+
+pub fn print_routes(engine: &Engine) {
+    engine.describe_peers().iter().for_each(|line| say(format_args!("{line}")));
+}
+
+pub fn print_counts(engine: &Engine) {
+    say(format_args!("rank {} counts: {}", rank(), engine.describe_counts()));
+}

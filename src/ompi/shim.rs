@@ -1,0 +1,135 @@
+//! What the shim in `ompi-plugin/` defines for us. Every difference between series is behind these.
+
+use super::types::*;
+use crate::proto::wire::Name;
+use std::ffi::{c_char, c_int, c_void};
+
+/// Where a convertor keeps what tells its next byte, so that a small send needs no call to find it.
+#[repr(C)]
+pub struct ConvertorLayout {
+    pub flags: u32,
+    /// The data is in one piece of host memory if the flags, under `mask`, equal `gapless`.
+    pub mask: u32,
+    pub gapless: u32,
+    pub base: u32,
+    pub converted: u32,
+    pub datatype: u32,
+    /// Within the datatype.
+    pub lower_bound: u32,
+}
+
+impl ConvertorLayout {
+    /// Where the convertor's next byte lies, if the rest follows it in host memory.
+    ///
+    /// # Safety
+    /// `convertor` is prepared for sending.
+    #[inline(always)]
+    pub unsafe fn contiguous(&self, convertor: *mut opal_convertor_t) -> Option<*const u8> {
+        // SAFETY: the shim took each offset from Open MPI's headers.
+        unsafe {
+            let field = |offset: u32| convertor.byte_add(offset as usize);
+            (*field(self.flags).cast::<u32>() & self.mask == self.gapless).then(|| {
+                let lower_bound = *(*field(self.datatype).cast::<*const isize>())
+                    .byte_add(self.lower_bound as usize);
+                (*field(self.base).cast::<*const u8>())
+                    .wrapping_add(*field(self.converted).cast())
+                    .wrapping_offset(lower_bound)
+            })
+        }
+    }
+}
+
+/// Tells without a call that no buffer can be on a device.
+#[repr(C)]
+pub struct Accelerator {
+    /// Where Open MPI keeps its function that asks where a buffer is.
+    pub check_addr: *const usize,
+    /// That function in a job without an accelerator, and otherwise 0.
+    pub without_devices: usize,
+}
+
+unsafe extern "C" {
+    pub static mut btl_uct_shim_accelerator: Accelerator;
+    pub safe static btl_uct_shim_convertor: ConvertorLayout;
+    /// Where `des_segments` lies in Open MPI's descriptor.
+    pub safe static btl_uct_shim_fields_offset: usize;
+
+    pub fn btl_uct_shim_adopt(component: *mut mca_btl_base_component_3_0_0_t);
+
+    /// Finds Open MPI's symbols and returns this process's rank. A wrong host ends the process.
+    pub safe fn btl_uct_shim_bind_host() -> u32;
+    /// For a component other than the BTL.
+    pub safe fn btl_uct_shim_describe_job() -> Job;
+    pub safe fn btl_uct_shim_register_counters();
+    /// Has Open MPI call `progress` whenever it makes progress, for as long as it runs.
+    pub safe fn btl_uct_shim_add_progress(progress: extern "C" fn() -> c_int);
+    pub safe fn btl_uct_shim_progress();
+
+    /// Calls Open MPI's handler for `tag`. False if there is none.
+    pub fn btl_uct_shim_deliver(
+        tag: u8,
+        message: *const u8,
+        len: usize,
+        endpoint: *mut mca_btl_base_endpoint_t,
+    ) -> bool;
+    /// Where the convertor's next byte lies, if the rest follows it in host memory; else null.
+    pub fn btl_uct_shim_contiguous(convertor: *mut opal_convertor_t) -> *mut u8;
+    /// Moves the convertor on by up to `len` bytes, copying them unless `into` is null. Returns how many.
+    pub fn btl_uct_shim_pack(convertor: *mut opal_convertor_t, into: *mut u8, len: usize) -> usize;
+
+    pub fn btl_uct_shim_name(process: *mut opal_proc_t) -> Name;
+    pub safe fn btl_uct_shim_process(name: Name) -> *mut opal_proc_t;
+    pub fn btl_uct_shim_set_bit(bitmap: *mut opal_bitmap_t, index: usize);
+    pub fn btl_uct_shim_publish(key: *const c_char, value: *const u8, len: usize) -> bool;
+    /// What a peer published, to be freed; or null. Unless it `may_wait`, only what is here already.
+    pub fn btl_uct_shim_look_up(
+        key: *const c_char,
+        name: Name,
+        may_wait: bool,
+        len: *mut usize,
+    ) -> *mut u8;
+
+    /// The parameter files that `mca_base_<name>` lists, between commas; or null.
+    pub fn btl_uct_shim_file_list(name: *const c_char) -> *const c_char;
+    /// Calls `on_line` with each name and value of a parameter file, if it exists.
+    pub fn btl_uct_shim_parse_file(
+        path: *const c_char,
+        on_line: extern "C" fn(*const c_char, *const c_char),
+    );
+    /// Reads a value of `btl_uct_flags`. False if it is none.
+    pub fn btl_uct_shim_parse_flags(text: *const c_char, flags: *mut u32) -> bool;
+
+    /// Has the osc components register their parameters, unless they have.
+    pub safe fn btl_uct_shim_register_osc();
+    /// Gives `osc_rdma_<name>` the `value` unless the user set it, and writes back the one in force.
+    /// False if there is no such parameter.
+    pub fn btl_uct_shim_set_osc_default(name: *const c_char, value: *mut u64) -> bool;
+    /// Follows osc/rdma's later windows. With `lock_swaps`, their compare-and-swap takes the lock of
+    /// the other accumulating calls.
+    pub safe fn btl_uct_shim_watch_windows(lock_swaps: bool);
+    /// Whether this thread is in `MPI_Win_attach`, on such a window.
+    pub safe fn btl_uct_shim_is_attaching() -> bool;
+
+    pub safe fn btl_uct_shim_is_on_device(buffer: *const c_void) -> bool;
+    /// Copies between a device's memory and Open MPI's. Returns Open MPI's status.
+    pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;
+
+    /// Shows `text` at most once on a node for each topic.
+    pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char, ends_job: bool);
+    pub safe fn btl_uct_shim_is_verbose() -> bool;
+    /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
+    pub safe fn btl_uct_shim_is_running() -> bool;
+    /// Whether we are in an MPI_Finalize that waits for every rank before it closes the BTLs.
+    pub safe fn btl_uct_shim_is_finalizing() -> bool;
+    /// Whether the job goes on after a rank has failed, as under ULFM.
+    pub safe fn btl_uct_shim_tolerates_failures() -> bool;
+    /// `opal_uses_threads`.
+    pub safe fn btl_uct_shim_threads_flag() -> *const bool;
+    pub safe fn btl_uct_shim_yields() -> bool;
+
+    /// Has Open MPI's memory hooks call `released`, or stop. False if it has none.
+    pub safe fn btl_uct_shim_watch_memory(
+        released: extern "C" fn(*mut c_void, usize, *mut c_void, bool),
+        on: bool,
+    ) -> bool;
+}

@@ -1,0 +1,9 @@
+//! The protocols, as pure code: no system call, no clock and no `unsafe`.
+
+#![forbid(unsafe_code)]
+
+pub mod ranges;
+pub mod schedule;
+pub mod select;
+pub mod wire;
+pub mod wireup;

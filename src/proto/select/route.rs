@@ -1,0 +1,180 @@
+//! The lanes that serve one peer.
+
+use super::{Lane, Plan};
+use crate::mem::Width;
+use crate::proto::wire::{Class, LaneAddress, LanePair, MAX_RAILS, Roles, WorkerAddress};
+
+/// How atomics reach a peer. The peer's address decides, so that all origins agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Atomics {
+    /// The peer's CPU does them all.
+    Software,
+    /// Its NIC does the aligned 64-bit ones, and if `narrow` the aligned 32-bit ones. `lanes` is
+    /// `None` when this process cannot reach that NIC.
+    Native { lanes: Option<LanePair>, key_slot: u8, narrow: bool },
+}
+
+impl Atomics {
+    /// Whether a NIC owns the word at `address`.
+    #[inline]
+    pub fn is_native(self, width: Width, address: u64) -> bool {
+        let aligned = address.is_multiple_of(width.bytes() as u64);
+        matches!(self, Self::Native { narrow, .. } if aligned && (narrow || width == Width::Bits64))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    pub messages: LanePair,
+    /// Carries connection requests for the lanes that need them.
+    pub connection: Option<LanePair>,
+    pub copy: Option<LanePair>,
+    /// Whether the lane for messages also puts.
+    pub push: bool,
+    /// Lanes for native put and get, each with the slot of its key in the peer's handles.
+    pub rails: [Option<(LanePair, u8)>; MAX_RAILS],
+    pub atomics: Atomics,
+}
+
+impl Route {
+    /// `ours` is the address made from `plan`, and `reaches` is UCT's opinion of a pair. The error says
+    /// why no lane carries messages to the peer.
+    pub fn new(
+        plan: &Plan,
+        ours: &WorkerAddress,
+        theirs: &WorkerAddress,
+        reaches: impl Fn(LanePair) -> bool,
+    ) -> Result<Self, String> {
+        let matcher = Matcher { plan, ours, theirs, reaches: &reaches };
+        let connection = matcher.pairs(Roles::CONNECTION).into_iter().next();
+        let lane = |pair: LanePair| &plan.lanes[usize::from(pair.local)];
+        let remote = |pair: LanePair| &theirs.lanes[usize::from(pair.remote)];
+        let usable = |roles| {
+            matcher
+                .pairs(roles)
+                .into_iter()
+                .filter(|&pair| connection.is_some() || !lane(pair).needs_wireup())
+        };
+        let messages = usable(Roles::MESSAGES).next().ok_or_else(|| matcher.explain())?;
+
+        let mut rails = [None; MAX_RAILS];
+        let mut taken: Vec<LanePair> = Vec::new();
+        for pair in usable(Roles::RDMA).filter(|_| lane(messages).class != Class::Shared) {
+            if taken.iter().all(|other| other.local != pair.local && other.remote != pair.remote) {
+                rails[taken.len()] = remote(pair).key_slot.map(|slot| (pair, slot));
+                taken.push(pair);
+            }
+        }
+        let atomics = theirs.atomics.map_or(Atomics::Software, |native| Atomics::Native {
+            lanes: usable(Roles::ATOMICS).find(|pair| pair.remote == native.lane),
+            key_slot: theirs.lanes[usize::from(native.lane)].key_slot.unwrap_or_default(),
+            narrow: native.narrow,
+        });
+        let copy = usable(Roles::COPY).next().filter(|_| lane(messages).class == Class::Shared);
+        let push = (lane(messages).roles & remote(messages).roles).contains(Roles::PUSH);
+        Ok(Self { messages, connection, copy, push, rails, atomics })
+    }
+
+    /// One line for the report.
+    pub fn describe(&self, plan: &Plan) -> String {
+        let label = |pair: LanePair| plan.lanes[usize::from(pair.local)].offer.label();
+        let rails: Vec<_> = self.rails.iter().flatten().map(|&(pair, _)| label(pair)).collect();
+        let transfers = match self.copy.or(self.push.then_some(self.messages)) {
+            _ if !rails.is_empty() => format!("native ({})", rails.join(", ")),
+            Some(pair) => format!("software (large: {})", label(pair)),
+            None => "software".into(),
+        };
+        let atomics = match self.atomics {
+            Atomics::Software => "software",
+            Atomics::Native { lanes: None, .. } => "impossible (its device is out of reach)",
+            Atomics::Native { narrow: true, .. } => "native",
+            Atomics::Native { narrow: false, .. } => "native (32-bit: software)",
+        };
+        let mut line = format!(
+            "messages {}; put and get {transfers}; atomics {atomics}",
+            label(self.messages)
+        );
+        if let Some(pair) =
+            self.connection.filter(|_| plan.lanes[usize::from(self.messages.local)].needs_wireup())
+        {
+            line += &format!("; connections over {}", label(pair));
+        }
+        line
+    }
+}
+
+struct Matcher<'a> {
+    plan: &'a Plan,
+    ours: &'a WorkerAddress,
+    theirs: &'a WorkerAddress,
+    reaches: &'a dyn Fn(LanePair) -> bool,
+}
+
+impl Matcher<'_> {
+    /// The pairs of one transport that have `roles` at both ends.
+    fn candidates(
+        &self,
+        roles: Roles,
+    ) -> impl Iterator<Item = (LanePair, &Lane, &LaneAddress, &LaneAddress)> {
+        let ours = self.plan.lanes.iter().zip(&self.ours.lanes).zip(0..);
+        ours.flat_map(move |((lane, near), local)| {
+            let theirs = self.theirs.lanes.iter().zip(0..);
+            theirs
+                .filter(move |(far, _)| {
+                    far.transport == near.transport && (far.roles & near.roles).contains(roles)
+                })
+                .map(move |(far, remote)| (LanePair { local, remote }, lane, near, far))
+        })
+    }
+
+    /// The pairs that work, best first: by transport, then by how surely the devices share a network.
+    fn pairs(&self, roles: Roles) -> Vec<LanePair> {
+        let mut found: Vec<_> = self
+            .candidates(roles)
+            .filter(|&(pair, _, near, far)| {
+                near.geometry == far.geometry && !self.has_our_ip(far) && (self.reaches)(pair)
+            })
+            .map(|(pair, _, near, far)| {
+                let transport =
+                    self.ours.lanes.iter().position(|lane| lane.transport == near.transport);
+                let apart =
+                    near.subnet.zip(far.subnet).is_some_and(|(near, far)| !near.holds(far.ip));
+                ((transport, apart, near.device != far.device), pair)
+            })
+            .collect();
+        found.sort_by_key(|&(order, _)| order);
+        found.into_iter().map(|(_, pair)| pair).collect()
+    }
+
+    /// Whether a lane of another machine has an IP address of this one, as container bridges do.
+    fn has_our_ip(&self, far: &LaneAddress) -> bool {
+        let ip = |lane: &LaneAddress| lane.subnet.map(|subnet| subnet.ip);
+        let elsewhere = self.ours.process.machine != self.theirs.process.machine;
+        elsewhere && ip(far).is_some() && self.ours.lanes.iter().any(|near| ip(near) == ip(far))
+    }
+
+    fn explain(&self) -> String {
+        let differs = |&(pair, _, near, far): &(LanePair, &Lane, &LaneAddress, &LaneAddress)| {
+            near.geometry != far.geometry && (self.reaches)(pair)
+        };
+        if let Some((_, lane, ..)) = self.candidates(Roles::MESSAGES).find(differs) {
+            return format!(
+                "its {} has other queue sizes; give all ranks the same UCX_* settings",
+                lane.offer.label()
+            );
+        }
+        let labels = |address: &WorkerAddress| {
+            let lanes = address.lanes.iter().filter(|lane| lane.roles.contains(Roles::MESSAGES));
+            lanes
+                .map(|lane| format!("{}/{}", lane.transport, lane.device))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        format!(
+            "no lane here ({}) reaches one on {} ({})",
+            labels(self.ours),
+            self.theirs.host,
+            labels(self.theirs)
+        )
+    }
+}
