@@ -119,6 +119,18 @@ static void allreduce(long n) {
     }
 }
 
+/* 100 tests of a receive that nothing matches. */
+static void idle(long n) {
+    while (n--) {
+        MPI_Request r;
+        int arrived = 0;
+        MPI_Irecv(buf.in, size, MPI_BYTE, MPI_ANY_SOURCE, 99, MPI_COMM_WORLD, &r);
+        for (int i = 0; i < 100; i++) MPI_Test(&r, &arrived, MPI_STATUS_IGNORE);
+        require(!arrived, "a message that nobody sent");
+        MPI_Cancel(&r), MPI_Wait(&r, MPI_STATUS_IGNORE);
+    }
+}
+
 static double timed(void (*body)(long), long n) {
     MPI_Barrier(MPI_COMM_WORLD);
     double t = MPI_Wtime();
@@ -213,6 +225,7 @@ static const struct {
     {"putbw", put_burst, 1, "GB/s"}, {"fadd", fadd, 1, "us"},
     {"cas", cas, 1, "us"},           {"busy", NULL, 1, "us"},
     {"barrier", barrier, 0, "us"},   {"allreduce", allreduce, 0, "us"},
+    {"idle", idle, 0, "us"},
 };
 
 static void run(const char *spec) {

@@ -22,6 +22,7 @@ TARGETS: Mapping[str, Mapping[str, tuple[Sequence[str], float]]] = {
         "lat:65536": ((*_BTLS, "ucx"), 1.0),
         "lat:1048576": ((*_BTLS, "ucx"), 1.1),
         "bw:1048576": ((*_BTLS, "ucx"), 1.1),
+        "idle:8": (("btl/sm",), 0.95),
         "put:8": (_NODE_RMA, 1.2),
         "get:8": (_NODE_RMA, 1.2),
         "fadd": (_NODE_RMA, 1.2),
