@@ -3,16 +3,16 @@
 use std::env;
 
 const SHIM: [&str; 10] = [
-    "accelerator",
-    "component",
-    "find",
-    "help",
-    "host",
-    "modex",
-    "module",
-    "osc_rdma",
-    "parameters",
-    "upcalls",
+    "btl/accelerator.c",
+    "btl/component.c",
+    "btl/help.c",
+    "btl/host.c",
+    "btl/modex.c",
+    "btl/module.c",
+    "btl/parameters.c",
+    "btl/upcalls.c",
+    "common/host_symbols.c",
+    "compat/osc_rdma.c",
 ];
 
 fn main() {
@@ -28,7 +28,7 @@ fn main() {
         .expect("OMPI_CFLAGS names Open MPI's headers: build with `make plugin`");
     let mut shim = cc::Build::new();
     flags.split_whitespace().for_each(|flag| _ = shim.flag(flag));
-    shim.files(SHIM.map(|name| format!("ompi-plugin/{name}.c")))
+    shim.files(SHIM.map(|name| format!("ompi-plugin/{name}")))
         .include("include")
         .std("gnu11")
         .force_frame_pointer(false)
@@ -41,6 +41,6 @@ fn main() {
     println!("cargo:rustc-cdylib-link-arg=-Wl,-Bsymbolic");
     // UCX and thread-local destructors keep pointers into the library.
     println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    // Python loads the host privately, so each of its symbols must go through host.h.
+    // Python loads the host privately, so each of its symbols must go through btl/host.h.
     println!("cargo:rustc-cdylib-link-arg=-Wl,-z,defs");
 }

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.parametrize("series", ["4.1", "5.0"])
 def compile_module(series: str, header: str, folder: Path) -> subprocess.CompletedProcess[str]:
     (folder / "btl_uct.h").write_text(header)
     flags = output_of("scripts/ompi-cflags", series, "mpicc").split()
-    command = ["cc", "-std=gnu11", "-fsyntax-only", f"-I{folder}", *flags, "ompi-plugin/module.c"]
+    source = "ompi-plugin/btl/module.c"
+    command = ["cc", "-std=gnu11", "-fsyntax-only", f"-I{folder}", *flags, source]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
 
 

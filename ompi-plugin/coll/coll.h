@@ -12,7 +12,7 @@
 #include "ompi/request/request.h"
 
 #include "btl_uct.h"
-#include "find.h"
+#include "common/host_symbols.h"
 
 /* The headers that declare these include one that Debian does not ship. */
 extern opal_class_t ompi_coll_base_nbc_request_t_class;

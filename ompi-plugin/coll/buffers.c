@@ -1,5 +1,5 @@
 /* coll/uct: the host's datatypes and operations, in the engine's terms. */
-#include "coll.h"
+#include "coll/coll.h"
 
 #include <stdlib.h>
 

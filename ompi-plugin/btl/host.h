@@ -17,7 +17,7 @@
 #include "opal/util/proc.h"
 
 #include "btl_uct.h"
-#include "find.h"
+#include "common/host_symbols.h"
 
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
 #    include "opal/mca/pmix/pmix.h"

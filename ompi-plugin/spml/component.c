@@ -8,9 +8,9 @@
 #include "oshmem/runtime/runtime.h"
 #include "shmem.h"
 
-#include "beside.h"
+#include "common/plugin_loader.h"
 #include "btl_uct.h"
-#include "find.h"
+#include "common/host_symbols.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>

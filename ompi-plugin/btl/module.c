@@ -1,5 +1,5 @@
 /* The module: our entry points in the host's table, and the layouts that Rust relies on. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <string.h>
 

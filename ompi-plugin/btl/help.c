@@ -1,6 +1,6 @@
 /* Shows a message without repeating it. The host's help system is not used, because it takes its format
  * strings from files, by a search path that only ever grows. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <errno.h>
 #include <limits.h>

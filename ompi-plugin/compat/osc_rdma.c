@@ -4,7 +4,7 @@
 #include "ompi/mca/osc/osc.h"
 #include "ompi/win/win.h"
 
-#include "host.h"
+#include "btl/host.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Publishing and fetching cards. The host's macros for this call more of PMIx than every PMIx has. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <stdlib.h>
 

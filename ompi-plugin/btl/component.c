@@ -1,6 +1,6 @@
 /* The component: what the host calls before there is a module. */
-#include "component.h"
-#include "host.h"
+#include "btl/component.h"
+#include "btl/host.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "beside.h"
+#include "common/plugin_loader.h"
 
 #include <dlfcn.h>
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* Finds the host's symbols, and checks that it is a host that we were built for. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <stdio.h>
 

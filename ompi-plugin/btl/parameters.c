@@ -1,5 +1,5 @@
 /* Registers the parameters and counters that Rust describes, and lends it the host's parsers. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "find.h"
+#include "common/host_symbols.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -2,7 +2,7 @@
  *
  * The choice rests on the number of bytes and on a reduction's operation and type. MPI has those agree
  * on all ranks, however their datatypes are laid out. */
-#include "coll.h"
+#include "coll/coll.h"
 
 /* Not one of Open MPI's errors. */
 enum { NOT_OURS = 1 << 20 };

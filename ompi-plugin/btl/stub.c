@@ -1,7 +1,7 @@
 /* A component that needs only libc, and that turns into the plugin beside it when the host first
  * uses it. Preloaded as `uct` it replaces a built-in one; as `uctrs` it loads beside that. */
-#include "beside.h"
-#include "component.h"
+#include "common/plugin_loader.h"
+#include "btl/component.h"
 
 #define TEXT(name) #name
 #define QUOTED(name) TEXT(name)

@@ -5,9 +5,9 @@
 #include "oshmem/mca/atomic/atomic.h"
 #include "oshmem/mca/spml/base/base.h"
 
-#include "beside.h"
+#include "common/plugin_loader.h"
 #include "btl_uct.h"
-#include "find.h"
+#include "common/host_symbols.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* coll/uct: the component, and its module for each communicator. The plugin beside it is loaded only
  * for a job that turns it on. */
-#include "coll.h"
+#include "coll/coll.h"
 
-#include "beside.h"
+#include "common/plugin_loader.h"
 
 #include <stdlib.h>
 #include <string.h>

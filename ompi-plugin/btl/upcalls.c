@@ -1,5 +1,5 @@
 /* Forwarders for the host's structs, macros and inline functions. */
-#include "host.h"
+#include "btl/host.h"
 
 /* OMPI_MPI_STATE_INIT_COMPLETED, whose header needs all of the MPI layer's. */
 enum { MPI_RUNNING = 2 };

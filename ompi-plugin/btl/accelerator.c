@@ -1,5 +1,5 @@
 /* The host's access to a GPU's memory. 4.1 hands a BTL no device buffer. */
-#include "host.h"
+#include "btl/host.h"
 
 #include <string.h>
 
