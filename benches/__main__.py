@@ -3,7 +3,18 @@
 import argparse
 import sys
 
-from benches import collectives, footprint, helper, instructions, raw, shmem, sweep, table, threads
+from benches import (
+    baseline,
+    collectives,
+    footprint,
+    helper,
+    instructions,
+    raw,
+    shmem,
+    sweep,
+    table,
+    threads,
+)
 from benches.contenders import PATHS
 from benches.options import Options
 from benches.output import Report
@@ -20,6 +31,7 @@ BENCHMARKS = {
     "threads": (threads, 5),
     "footprint": (footprint, 31),
     "helper": (helper, 31),
+    "baseline": (baseline, 31),
 }
 USUAL = ("table", "shmem", "collectives")
 
@@ -42,6 +54,7 @@ def main() -> None:
     add("--cases", type=_words, default=[], help="names or patterns: lat:8,put:4097:cold,'bw:*'")
     add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="for ours")
     add("-x", dest="env", action="append", default=[], metavar="NAME=VALUE", help="for ours")
+    add("--against", metavar="DIR", help="for baseline: the target/plugin of another build")
     args = parser.parse_args()
     if not set(args.paths) <= set(PATHS):
         parser.error(f"the paths are {', '.join(PATHS)}")
@@ -49,12 +62,16 @@ def main() -> None:
         parser.error("--pairs must be at least 1")
     if not all("=" in pair for pair in args.env):
         parser.error("-x takes NAME=VALUE")
+    if (args.benchmark == "baseline") != bool(args.against):
+        parser.error("baseline needs --against, and no other benchmark takes it")
 
     env = dict(pair.split("=", 1) for pair in args.env)
     # Each benchmark has cases of its own.
     for name in [args.benchmark or "table"] if args.benchmark or args.cases else USUAL:
         module, pairs = BENCHMARKS[name]
-        options = Options(args.pairs or pairs, args.paths, args.cases, dict(args.mca), env)
+        options = Options(
+            args.pairs or pairs, args.paths, args.cases, dict(args.mca), env, args.against
+        )
         # A partial run leaves the files of the last full one alone.
         partial = args.cases or len(args.paths) < len(PATHS)
         report = Report(f"{name}-partial" if partial else name)

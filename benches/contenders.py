@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rig import CONDA, Btl, Fabric, Job, Result, RigError
+from rig import CONDA, Btl, Fabric, Host, Job, Result, RigError
 from rig.job import Settings
 
 SOURCES = Path(__file__).resolve().parent
@@ -42,14 +42,17 @@ class Contender:
     fabric: Fabric
     mca: Settings = field(default_factory=dict)
     env: Settings = field(default_factory=dict)
+    host: Host = CONDA
 
     def tuned(self, mca: Settings, env: Settings | None = None) -> "Contender":
         return replace(self, mca={**self.mca, **mca}, env={**self.env, **(env or {})})
 
+    def job(self, argv: Sequence[str | Path]) -> Job:
+        return Job(self.host, argv, self.fabric, btl=self.btl, mca=self.mca, env=self.env)
+
     def run(self, argv: Sequence[str | Path], ranks: int = 2, bind: str = "core") -> Result:
         """Runs a job that must succeed. mpirun's own default for two ranks is to bind to cores."""
-        job = Job(CONDA, argv, self.fabric, ranks, self.btl, self.mca, self.env)
-        job = replace(job, bind=bind, timeout=60)
+        job = replace(self.job(argv), ranks=ranks, bind=bind, timeout=60)
         result = job.run()
         # Open MPI's emulation of one-sided calls over btl/sm and btl/tcp crashes now and then.
         for _ in range(0 if self.btl is Btl.OURS else 10):
@@ -72,7 +75,7 @@ class Contender:
         self, source: str, cases: Sequence[str], ranks: int = 2, bind: str = "core"
     ) -> dict[str, float]:
         """The values that one launch of a program in this folder prints, by case."""
-        result = self.run([CONDA.compile(SOURCES / source), *cases], ranks, bind)
+        result = self.run([self.host.compile(SOURCES / source), *cases], ranks, bind)
         if self.btl is Btl.OURS:
             for counter in {self._proof(case) for case in cases}:
                 if not result.total[counter]:

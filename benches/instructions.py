@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benches.contenders import SOURCES, STOCK
+from benches.contenders import SOURCES, STOCK, Contender
 from benches.options import Options
 from benches.output import FOLDER, Report
-from rig import CONDA, WORK, Job, RigError
+from rig import WORK, Job, RigError
 
 MESSAGES = 2000
 LAYERS = ("Open MPI", "BTL", "UCT", "libc")
@@ -97,12 +97,16 @@ def count(job: Job, keep: Path | None = None, call: str = "MPI_Send") -> dict[st
     return costs
 
 
+def without_rings(ours: Contender) -> Contender:
+    """A message then takes UCT's short send, as it does on a NIC."""
+    return ours.tuned({"btl_uct_node_rings": 0})
+
+
 def run(options: Options, report: Report) -> object:
     ours = options.ours("node")
-    # Without a ring a message takes UCT's short send, as it does on a NIC.
-    short = replace(ours.tuned({"btl_uct_node_rings": 0}), name="ours, short send")
+    short = replace(without_rings(ours), name="ours, short send")
     costs = {
-        c.name: count(Job(CONDA, [], c.fabric, btl=c.btl, mca=c.mca, env=c.env), FOLDER / file)
+        c.name: count(c.job([]), FOLDER / file)
         for c, file in (
             (ours, "callgrind-ours"),
             (short, "callgrind-short"),

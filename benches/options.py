@@ -16,6 +16,8 @@ class Options:
     """Names or shell patterns; empty for all."""
     mca: Settings
     env: Settings
+    against: str | None = None
+    """The target/plugin of another build."""
 
     def ours(self, path: str) -> Contender:
         return OURS[path].tuned(self.mca, self.env)

@@ -6,8 +6,10 @@ from the same round.
 
 import random
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
+from math import comb
 from statistics import median
 
 from benches.contenders import kind
@@ -19,6 +21,19 @@ _UNITS = {"rate": "M/s", "putrate": "M/s", "updaterate": "M/s", "bw": "GB/s", "p
 
 def unit(case: str) -> str:
     return _UNITS.get(kind(case), "µs")
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Two of `values` that enclose the true median with 95% confidence, whatever the distribution.
+
+    Fewer than six values have no such pair.
+    """
+    n = len(values)
+    # The median lies below the value at index k if at most k of n fair coins show heads.
+    tails = accumulate(comb(n, heads) for heads in range(n))
+    k = sum(tail / 2**n <= 0.025 for tail in tails) - 1
+    ordered = sorted(values)
+    return (ordered[k], ordered[-1 - k]) if k >= 0 else None
 
 
 @dataclass
@@ -42,10 +57,13 @@ class Samples:
         value = self.median(case, name)
         return f"{value:.3g} {unit(case)}" if value < 1000 else f"{value:.0f} {unit(case)}"
 
-    def speedup(self, case: str, peer: str) -> float:
-        """How many times faster ours is than `peer`."""
+    def speedups(self, case: str, peer: str) -> list[float]:
+        """How many times faster ours was than `peer` in each round."""
         pairs = zip(self.values[case]["ours"], self.values[case][peer], strict=True)
-        return median(a / b if kind(case) in _UNITS else b / a for a, b in pairs)
+        return [a / b if kind(case) in _UNITS else b / a for a, b in pairs]
+
+    def speedup(self, case: str, peer: str) -> float:
+        return median(self.speedups(case, peer))
 
     def best(self, case: str, peers: Iterable[str]) -> str:
         """The peer that leaves ours the smallest speed-up."""

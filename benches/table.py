@@ -47,7 +47,7 @@ STOCK_CASES = ("lat:8", "lat:1024", "lat:65536", "rate:8", "bw:1048576")
 BUSY_LIMIT_US = 5000
 
 # Cases without a target: collectives, and more points for the plots.
-_EXTRA = {
+EXTRA = {
     "node": ("barrier", "allreduce", "bw:1024", "bw:65536"),
     "tcp": ("barrier", "allreduce", "bw:1024", "bw:65536", "lat:65536", "lat:1048576"),
 }
@@ -68,9 +68,9 @@ def _collect(
 
 
 def _measure(path: str, options: Options) -> Samples:
-    cases = options.choose([*TARGETS[path], *_EXTRA[path], "busy"])
+    cases = options.choose([*TARGETS[path], *EXTRA[path], "busy"])
     # `busy` takes as long as seven other cases, and a full run has no time for every extra.
-    few = [c for c in cases if c == "busy" or (not options.cases and c in _EXTRA[path][2:])]
+    few = [c for c in cases if c == "busy" or (not options.cases and c in EXTRA[path][2:])]
     samples = Samples()
     _collect(samples, path, [case for case in cases if case not in few], options, options.pairs)
     _collect(samples, path, few, options, min(options.pairs, _FEW_PAIRS))

@@ -5,7 +5,7 @@ import os
 import platform
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 RIG = Path(__file__).resolve().parent
@@ -32,6 +32,8 @@ class Host:
     """The folder of the host's own loadable components."""
     root: Path | None = None
     """A Debian tree whose /usr and /etc replace the machine's while the host's programs run."""
+    plugins: Path = field(default=ROOT / "target" / "plugin", repr=False)
+    """The build that its jobs load: a folder with one of plugins for each series."""
 
     def __str__(self) -> str:
         return self.name
@@ -67,7 +69,7 @@ class Host:
 
     def plugin(self, file: str = "mca_btl_uct.so") -> Path:
         """One file of the plugin as built for this host's series."""
-        path = ROOT / "target" / "plugin" / self.series / file
+        path = self.plugins / self.series / file
         if not path.exists():
             raise RigError(f"{path} is missing: run make plugin OMPI={self.series}")
         return path
