@@ -2,25 +2,29 @@
 
 use std::env;
 
-const SHIM: [&str; 10] = [
-    "btl/accelerator.c",
+const SHIM: [&str; 8] = [
     "btl/component.c",
     "btl/help.c",
     "btl/host.c",
-    "btl/modex.c",
     "btl/module.c",
     "btl/parameters.c",
     "btl/upcalls.c",
     "common/host_symbols.c",
     "compat/osc_rdma.c",
 ];
+/// In the folder of the series.
+const SERIES_SHIM: [&str; 3] = ["accelerator.c", "launcher_log.c", "modex.c"];
+
+/// The series that a feature such as `ompi-5-0` names.
+fn series() -> Option<String> {
+    env::vars_os().find_map(|(name, _)| {
+        Some(name.to_str()?.strip_prefix("CARGO_FEATURE_OMPI_")?.replace('_', "."))
+    })
+}
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
-    let has = |feature: &str| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
-    if !has("OMPI_4_1") && !has("OMPI_5_0") {
-        return;
-    }
+    let Some(series) = series() else { return };
     println!("cargo:rerun-if-changed=ompi-plugin");
     println!("cargo:rerun-if-changed=include");
     println!("cargo:rerun-if-env-changed=OMPI_CFLAGS");
@@ -29,6 +33,7 @@ fn main() {
     let mut shim = cc::Build::new();
     flags.split_whitespace().for_each(|flag| _ = shim.flag(flag));
     shim.files(SHIM.map(|name| format!("ompi-plugin/{name}")))
+        .files(SERIES_SHIM.map(|name| format!("ompi-plugin/series/{series}/{name}")))
         .include("include")
         .std("gnu11")
         .force_frame_pointer(false)

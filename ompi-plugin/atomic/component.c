@@ -1,47 +1,21 @@
 /* atomic/uct: OpenSHMEM's atomics, for a job that runs on spml/uct. */
-#include "oshmem_config.h"
+#include "atomic/atomic.h"
 
-#include "oshmem/constants.h"
-#include "oshmem/mca/atomic/atomic.h"
 #include "oshmem/mca/spml/base/base.h"
 
-#include "common/plugin_loader.h"
-#include "btl_uct.h"
 #include "common/host_symbols.h"
+#include "common/plugin_loader.h"
+#include "series_atomic.h"
 
 #include <string.h>
 
-static __typeof__(mca_spml_uct_atomic) *atomic;
-
-#define FORWARD(fetched, op, expected, blocking)                                                   \
-    {                                                                                              \
-        atomic((struct spml_uct_context *) context, target, fetched, value, size, pe, SPML_UCT_ATOMIC_##op, expected, blocking); \
-        return OSHMEM_SUCCESS;                                                                     \
-    }
-#define OPERAND uint64_t value, size_t size, int pe
-#define UNUSED __attribute__((unused))
-
 #define PLAIN(slot, op) static int do_##slot(shmem_ctx_t context, void *target, OPERAND) FORWARD(NULL, op, 0, true)
 #define FETCHING(slot, op) static int do_##slot(shmem_ctx_t context, void *target, void *old, OPERAND) FORWARD(old, op, 0, true)
-#define LATER(slot, op)                                                                            \
-    static int do_##slot##_nb(shmem_ctx_t context, void *old, void *target, UNUSED void *spare, OPERAND) FORWARD(old, op, 0, false)
-
-#define PLAIN_SLOTS(X) X(add, ADD) X(and, AND) X(or, OR) X(xor, XOR)
-#define FETCHING_SLOTS(X) X(fadd, ADD) X(fand, AND) X(for, OR) X(fxor, XOR) X(swap, SWAP)
 
 PLAIN_SLOTS(PLAIN)
 FETCHING_SLOTS(FETCHING)
 static int do_cswap(shmem_ctx_t context, void *target, uint64_t *old, uint64_t expected, OPERAND)
     FORWARD(old, COMPARE_SWAP, expected, true)
-
-#if OSHMEM_MAJOR_VERSION >= 5
-FETCHING_SLOTS(LATER)
-static int do_cswap_nb(shmem_ctx_t context, void *old, void *target, UNUSED uint64_t *spare, uint64_t expected, OPERAND)
-    FORWARD(old, COMPARE_SWAP, expected, false)
-#    define FILL_LATER(slot, op) module.atomic_##slot##_nb = do_##slot##_nb;
-#else
-#    define FILL_LATER(slot, op)
-#endif
 
 static int startup(bool progress_threads, bool threads)
 {
@@ -62,7 +36,8 @@ static mca_atomic_base_module_t *query(int *priority)
     module.super.obj_reference_count = 2;
     atomic = plugin_need("mca_spml_uct_atomic");
 #define FILL(slot, op) module.atomic_##slot = do_##slot;
-    PLAIN_SLOTS(FILL) FETCHING_SLOTS(FILL) FILL(cswap, ) FETCHING_SLOTS(FILL_LATER) FILL_LATER(cswap, )
+    PLAIN_SLOTS(FILL) FETCHING_SLOTS(FILL) FILL(cswap, )
+    series_fill_atomic(&module);
     *priority = 100;
     return &module;
 }

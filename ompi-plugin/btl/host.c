@@ -1,5 +1,6 @@
 /* Finds the host's symbols, and checks that it is a host that we were built for. */
 #include "btl/host.h"
+#include "series/supported.h"
 
 #include <stdio.h>
 
@@ -55,7 +56,7 @@ const char *host_bind(void)
     if (major != OPAL_MAJOR_VERSION || minor != OPAL_MINOR_VERSION || missing) {
         snprintf(refusal, sizeof refusal,
                  "this plugin was built for Open MPI " SERIES ", and the host is Open MPI %.40s. "
-                 "Build it for the host's series: make plugin OMPI=4.1 or OMPI=5.0.",
+                 "Build it for the host's series: " REBUILD_COMMAND ".",
                  host.version);
     } else if ((differing = differing_struct())) {
         snprintf(refusal, sizeof refusal,

@@ -18,21 +18,7 @@
 
 #include "btl_uct.h"
 #include "common/host_symbols.h"
-
-#if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
-#    include "opal/mca/pmix/pmix.h"
-#    define SERIES "4.1"
-#    define SERIES_SYMBOLS(X) X(opal_pmix) X(opal_info_t_class) X(opal_info_dup) X(opal_info_set)
-#elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
-#    include "opal/mca/accelerator/base/base.h"
-#    include "opal/mca/pmix/pmix-internal.h"
-#    define SERIES "5.0"
-#    define SERIES_SYMBOLS(X)                                                                      \
-        X(PMIx_Put) X(PMIx_Get) X(PMIx_Log) X(opal_pmix_convert_jobid) X(opal_accelerator)        \
-        X(opal_accelerator_base_selected_component)
-#else
-#    error "btl-uct builds for Open MPI 4.1 and 5.0"
-#endif
+#include "series_host.h"
 
 /* Not every series declares it in a header. */
 extern bool opal_progress_yield_when_idle;
@@ -63,12 +49,17 @@ const char *host_bind(void);
 /* The storage of the parameter `framework`_`component`_`name`, or null if there is none. */
 const void *host_parameter(const char *framework, const char *component, const char *name);
 
-/* The number of ranks in this job. */
-uint32_t modex_job_size(void);
 /* Whether the host lays out a window as our headers do. */
 bool osc_rdma_fits(void);
-/* Call it once the host has chosen its accelerator. */
+
+/* Each folder of series/ defines these three. */
+
+/* The number of ranks in this job. */
+uint32_t modex_job_size(void);
+/* Call it once Open MPI has selected its accelerator component. */
 void accelerator_bind(void);
+/* Has mpirun print `message`. On false, the caller must print it. */
+bool launcher_log(const char *topic, char *message);
 
 /* One name under which the plugin is loaded. */
 struct instance {

@@ -1,5 +1,6 @@
 /* The module: our entry points in the host's table, and the layouts that Rust relies on. */
 #include "btl/host.h"
+#include "series_btl.h"
 
 #include <string.h>
 
@@ -70,17 +71,6 @@ IN_MODULE(put_local_registration_threshold);
 SLOTS(HAS_SLOT_TYPE)
 HAS_SLOT_TYPE(flush, flush)
 
-#if OPAL_MAJOR_VERSION == 4
-#    define SERIES_FLAGS 0
-/* The field before `btl_flush`: a parameter if the host has it, and otherwise this one. */
-#    define BEFORE_FLUSH_PARAMETER "cuda_max_send_size"
-#    define BEFORE_FLUSH_FIELD btl_ft_event
-#else
-#    define SERIES_FLAGS MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
-#    define BEFORE_FLUSH_PARAMETER "accelerator_max_send_size"
-#    define BEFORE_FLUSH_FIELD btl_accelerator_max_send_size
-#endif
-
 mca_btl_base_module_t *module_in_use;
 
 struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module)
@@ -96,7 +86,7 @@ void module_register(struct instance *instance)
     module->btl_component = instance->component;
 #define FILL(slot, entry) module->btl_##slot = mca_btl_uct_##entry;
     SLOTS(FILL)
-    module->btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | SERIES_FLAGS;
+    module->btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | SERIES_BTL_FLAGS;
     module->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR
                                | MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP
                                | MCA_BTL_ATOMIC_SUPPORTS_32BIT;
@@ -104,8 +94,8 @@ void module_register(struct instance *instance)
     host.mca_btl_base_param_register(version, module);
 
     /* CUDA support moves `btl_flush`, and the host has just told us by how much. */
-    const char *before = host_parameter("btl", version->mca_component_name, BEFORE_FLUSH_PARAMETER);
-    size_t offset = before ? (size_t) (before - instance->room) : offsetof(mca_btl_base_module_t, BEFORE_FLUSH_FIELD);
+    const char *before = host_parameter("btl", version->mca_component_name, SERIES_BEFORE_FLUSH_PARAMETER);
+    size_t offset = before ? (size_t) (before - instance->room) : offsetof(mca_btl_base_module_t, SERIES_BEFORE_FLUSH_FIELD);
     mca_btl_base_module_flush_fn_t flush = mca_btl_uct_flush;
     memcpy(instance->room + offset + sizeof(size_t), &flush, sizeof flush);
     module->btl_flags |= MCA_BTL_FLAGS_RDMA_FLUSH;

@@ -1,18 +1,13 @@
 /* Forwarders for the host's structs, macros and inline functions. */
 #include "btl/host.h"
+#include "series_btl.h"
 
 /* OMPI_MPI_STATE_INIT_COMPLETED, whose header needs all of the MPI layer's. */
 enum { MPI_RUNNING = 2 };
 
-#if OPAL_MAJOR_VERSION == 4
-#    define ON_DEVICE (CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED)
-#else
-#    define ON_DEVICE (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
-#endif
-
 const struct btl_uct_convertor_layout btl_uct_shim_convertor = {
     .flags = offsetof(opal_convertor_t, flags),
-    .mask = CONVERTOR_HOMOGENEOUS | OPAL_DATATYPE_FLAG_NO_GAPS | ON_DEVICE,
+    .mask = CONVERTOR_HOMOGENEOUS | OPAL_DATATYPE_FLAG_NO_GAPS | SERIES_CONVERTOR_ON_DEVICE,
     .gapless = CONVERTOR_HOMOGENEOUS | OPAL_DATATYPE_FLAG_NO_GAPS,
     .base = offsetof(opal_convertor_t, pBaseBuf),
     .converted = offsetof(opal_convertor_t, bConverted),
@@ -27,24 +22,14 @@ bool btl_uct_shim_deliver(uint8_t tag, const uint8_t *message, size_t len, struc
     if (OPAL_UNLIKELY(tag == MCA_BTL_TAG_MAX || !handler->cbfunc)) {
         return false;
     }
-#if OPAL_MAJOR_VERSION == 4
-    /* Handlers read only the segments. */
-    mca_btl_base_descriptor_t descriptor;
-    descriptor.des_segments = &segment;
-    descriptor.des_segment_count = 1;
-    (void) endpoint;
-    handler->cbfunc(module_in_use, tag, &descriptor, handler->cbdata);
-#else
-    mca_btl_base_receive_descriptor_t descriptor = {endpoint, &segment, 1, tag, handler->cbdata};
-    handler->cbfunc(module_in_use, &descriptor);
-#endif
+    series_call_handler(handler, tag, &segment, endpoint);
     return true;
 }
 
 uint8_t *btl_uct_shim_contiguous(opal_convertor_t *convertor)
 {
     void *next;
-    if (OPAL_UNLIKELY(opal_convertor_need_buffers(convertor) || (convertor->flags & ON_DEVICE))) {
+    if (OPAL_UNLIKELY(opal_convertor_need_buffers(convertor) || (convertor->flags & SERIES_CONVERTOR_ON_DEVICE))) {
         return NULL;
     }
     opal_convertor_get_current_pointer(convertor, &next);

@@ -1,6 +1,8 @@
 /* coll/uct: the host's datatypes and operations, in the engine's terms. */
 #include "coll/coll.h"
 
+#include "series_coll.h"
+
 #include <stdlib.h>
 
 #define SIGNED(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_SIGNED, NULL}
@@ -27,13 +29,7 @@ void buffers_prepare(void)
     for (int i = 0; i < NUMBERS; i++) {
         numbers[i].type = host_find(numbers[i].symbol);
     }
-#if OMPI_MAJOR_VERSION == 4
-    const bool *cuda = host_find("opal_cuda_support");
-    host.has_devices = cuda && *cuda;
-#else
-    const mca_base_component_t *accelerator = host_find("opal_accelerator_base_selected_component");
-    host.has_devices = !accelerator || strcmp(accelerator->mca_component_name, "null");
-#endif
+    host.has_devices = series_has_devices();
 }
 
 bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype_t *type)

@@ -3,6 +3,7 @@
 #include "coll/coll.h"
 
 #include "common/plugin_loader.h"
+#include "series_coll.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -94,7 +95,7 @@ static int init_query(bool progress_threads, bool threads)
         host_refuse("coll/uct cannot survive a failed rank, and this job tolerates them. Set coll_uct_priority to 0.");
     }
     /* To give up a call it makes that call again on the communicator, which would come back to us. */
-    const int *han = OMPI_MAJOR_VERSION == 4 ? host_setting("han", "priority") : NULL;
+    const int *han = SERIES_HAN_REENTERS ? host_setting("han", "priority") : NULL;
     if (han && *han > 0 && *han <= priority) {
         host_refuse("coll/uct cannot run above the coll/han of Open MPI 4.1. Set coll_han_priority to 0, or above coll_uct_priority.");
     }
@@ -126,13 +127,7 @@ static int world_rank(void *comm, int rank)
 static bool number_of(const ompi_communicator_t *comm, uint32_t *number)
 {
     const ompi_communicator_t *world = (ompi_communicator_t *) host.ompi_mpi_comm_world;
-#if OMPI_MAJOR_VERSION == 4
-    bool is_global = true;
-    *number = comm->c_contextid;
-#else
-    bool is_global = OMPI_COMM_IS_GLOBAL_INDEX(comm);
-    *number = comm->c_index;
-#endif
+    bool is_global = series_context_id(comm, number);
     return is_global && world->c_local_group && !OMPI_COMM_IS_INTER(comm) && !OMPI_COMM_IS_DYNAMIC(comm);
 }
 
@@ -194,14 +189,8 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *its_priorit
     return &module->super;
 }
 
-#if OMPI_MAJOR_VERSION == 4
-#    define COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
-#else
-#    define COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
-#endif
-
 mca_coll_base_component_t mca_coll_uct_component = {
-    .collm_version = {COLL_VERSION, .mca_component_name = "uct",
+    .collm_version = {SERIES_COLL_VERSION, .mca_component_name = "uct",
                       MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
                       .mca_open_component = open_component, .mca_close_component = close_component,
                       .mca_register_component_params = register_parameters},

@@ -1,6 +1,8 @@
 #define _GNU_SOURCE
 #include "common/host_symbols.h"
 
+#include "series/supported.h"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
@@ -57,7 +59,7 @@ void *host_need(const char *name)
     char why[200];
     void *symbol = host_find(name);
     if (!symbol) {
-        snprintf(why, sizeof why, "this Open MPI lacks %s. Build the plugin for its series: make plugin OMPI=4.1 or OMPI=5.0.", name);
+        snprintf(why, sizeof why, "this Open MPI lacks %s. Build the plugin for its series: " REBUILD_COMMAND ".", name);
         host_refuse(why);
     }
     return symbol;

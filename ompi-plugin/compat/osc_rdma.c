@@ -5,6 +5,7 @@
 #include "ompi/win/win.h"
 
 #include "btl/host.h"
+#include "series_osc_rdma.h"
 
 #include <string.h>
 
@@ -61,30 +62,11 @@ bool btl_uct_shim_is_attaching(void)
     return is_attaching;
 }
 
-#if OPAL_MAJOR_VERSION == 4
-/* Compare-and-swap skips the accumulate lock under the hint acc_single_intrinsic, and under either value
- * of accumulate_ops. So the window gets neither. */
-static int select_with_locked_swaps(ompi_win_t *window, void **base, size_t size, int unit,
-                                    struct ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
-{
-    opal_info_t own = {0}, *copy = &own;
-    ((opal_object_t *) copy)->obj_class = host.opal_info_t_class;
-    opal_obj_run_constructors((opal_object_t *) copy);
-    host.opal_info_dup(info, &copy);
-    host.opal_info_set(copy, "acc_single_intrinsic", "false");
-    int status = real_select(window, base, size, unit, comm, copy, flavor, model);
-    opal_obj_run_destructors((opal_object_t *) copy);
-    window->w_acc_ops = OMPI_WIN_ACCUMULATE_OPS_SAME_OP + 1;
-    return status;
-}
-#else
-#    define select_with_locked_swaps real_select
-#endif
-
 static int select_window(ompi_win_t *window, void **base, size_t size, int unit, struct ompi_communicator_t *comm,
                          struct opal_info_t *info, int flavor, int *model)
 {
-    int status = (locks_swaps ? select_with_locked_swaps : real_select)(window, base, size, unit, comm, info, flavor, model);
+    int status = locks_swaps ? series_select_with_locked_cswap(real_select, window, base, size, unit, comm, info, flavor, model)
+                             : real_select(window, base, size, unit, comm, info, flavor, model);
     if (OMPI_SUCCESS != status) {
         return status;
     }

@@ -1,44 +1,14 @@
 /* spml/uct: OpenSHMEM's transport, over the engine in the plugin beside it. */
 #define _GNU_SOURCE
-#include "oshmem_config.h"
-
-#include "oshmem/constants.h"
-#include "oshmem/mca/spml/base/base.h"
-#include "oshmem/mca/spml/spml.h"
-#include "oshmem/runtime/runtime.h"
-#include "shmem.h"
+#include "spml/spml.h"
 
 #include "common/plugin_loader.h"
-#include "btl_uct.h"
-#include "common/host_symbols.h"
+#include "series_spml.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define PLUGIN_FUNCTIONS(X)                                                                        \
-    X(open) X(register) X(deregister) X(learn_key) X(take_leave) X(close) X(create_context)        \
-    X(destroy_context) X(quiet) X(fence) X(put) X(get) X(atomic) X(put_signal) X(pointer)          \
-    X(check_wait) X(refuse)
-#define HOST_SYMBOLS(X)                                                                            \
-    X(mca_spml_base_wait) X(mca_spml_base_wait_nb) X(mca_spml_base_test)                           \
-    X(mca_spml_base_oob_get_mkeys) X(mca_spml_base_rmkey_free) X(mca_spml_base_memuse_hook)        \
-    X(oshmem_ctx_default) X(oshmem_comm_world) X(oshmem_mpi_thread_provided)                       \
-    X(oshmem_shmem_allgather) X(shmem_addr_accessible) X(shmem_my_pe) X(shmem_n_pes)               \
-    X(opal_progress) X(PMPI_Send) X(PMPI_Recv) X(ompi_mpi_byte)
-
-static struct {
-#define MEMBER(name) __typeof__(mca_spml_uct_##name) *name##_;
-    PLUGIN_FUNCTIONS(MEMBER)
-} plugin;
-
-static struct {
-    HOST_SYMBOLS(POINTER_TO)
-} host;
-
-#define OURS(context) ((struct spml_uct_context *) (context))
 
 /* The outermost routine of liboshmem on the stack. */
 static const char *name_call(void)
@@ -198,60 +168,6 @@ static int receive_message(void *bytes, size_t size, int pe)
     return host.PMPI_Recv(bytes, size, (MPI_Datatype) host.ompi_mpi_byte, pe, MESSAGE_TAG, *host.oshmem_comm_world, MPI_STATUS_IGNORE);
 }
 
-#if OSHMEM_MAJOR_VERSION >= 5
-
-#    define PUT_SIGNAL(name, blocking)                                                             \
-        static int name(shmem_ctx_t context, void *target, size_t size, void *source, uint64_t *signal, uint64_t value, int op, int pe) \
-        {                                                                                          \
-            plugin.put_signal_(OURS(context), target, size, source, signal, value, adds(op), pe, blocking); \
-            return OSHMEM_SUCCESS;                                                                 \
-        }
-
-static bool adds(int op)
-{
-    if (op != SHMEM_SIGNAL_ADD && op != SHMEM_SIGNAL_SET) {
-        char why[100];
-        snprintf(why, sizeof why, "the operation %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", op);
-        plugin.refuse_("shmem_put_signal", why);
-    }
-    return op == SHMEM_SIGNAL_ADD;
-}
-PUT_SIGNAL(put_signal, true)
-PUT_SIGNAL(put_signal_nb, false)
-
-/* What spml/ucx lacks too. The caller cleans up its arguments, so one function serves many slots. */
-static int lacking(void)
-{
-    return OSHMEM_ERR_NOT_IMPLEMENTED;
-}
-
-/* For the calls whose result has no room for an error. */
-static void lacking_and_mute(void)
-{
-    plugin.refuse_("A wait or test on several variables", "spml/uct does not implement it");
-}
-
-static void fill_in_series(mca_spml_base_module_t *module)
-{
-    module->spml_put_signal = put_signal;
-    module->spml_put_signal_nb = put_signal_nb;
-#    define FILL(slot, function) module->spml_##slot = (__typeof__(module->spml_##slot)) (void (*)(void)) function;
-#    define MUTE(slot) FILL(slot, lacking_and_mute) FILL(slot##_vector, lacking_and_mute)
-#    define TEAM(slot) FILL(team_##slot, lacking)
-    MUTE(wait_until_all) MUTE(wait_until_any) MUTE(wait_until_some) MUTE(test_all) MUTE(test_any) MUTE(test_some)
-    TEAM(sync) TEAM(my_pe) TEAM(n_pes) TEAM(get_config) TEAM(translate_pe) TEAM(split_strided) TEAM(split_2d) TEAM(destroy)
-    TEAM(get) TEAM(create_ctx) TEAM(alltoall) TEAM(alltoalls) TEAM(broadcast) TEAM(collect) TEAM(fcollect) TEAM(reduce)
-}
-
-#else
-
-static void fill_in_series(mca_spml_base_module_t *module)
-{
-    (void) module;
-}
-
-#endif
-
 /* The host calls this only if its `spml` parameter names us. */
 static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool threads)
 {
@@ -291,7 +207,7 @@ static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool t
         .spml_put_all_nb = put_to_all,
         .self = &module,
     };
-    fill_in_series(&module);
+    series_fill_spml(&module);
     *priority = 100;
     return &module;
 }

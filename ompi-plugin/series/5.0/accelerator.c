@@ -1,30 +1,10 @@
-/* The host's access to a GPU's memory. 4.1 hands a BTL no device buffer. */
+/* Reaches GPU memory through Open MPI's accelerator framework. */
 #include "btl/host.h"
 
 #include <string.h>
 
 static const uintptr_t nothing;
 struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &nothing};
-
-#if OPAL_MAJOR_VERSION == 4
-
-void accelerator_bind(void)
-{
-}
-
-bool btl_uct_shim_is_on_device(const void *buffer)
-{
-    (void) buffer;
-    return false;
-}
-
-int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
-{
-    (void) to, (void) from, (void) len;
-    return OPAL_ERR_NOT_SUPPORTED;
-}
-
-#else
 
 void accelerator_bind(void)
 {
@@ -47,5 +27,3 @@ int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
     opal_accelerator_transfer_type_t way = btl_uct_shim_is_on_device(to) ? MCA_ACCELERATOR_TRANSFER_HTOD : MCA_ACCELERATOR_TRANSFER_DTOH;
     return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len, way);
 }
-
-#endif

@@ -1,0 +1,21 @@
+/* Open MPI 4.1 has no accelerator framework, and never hands this BTL a buffer in GPU memory. */
+#include "btl/host.h"
+
+static const uintptr_t nothing;
+struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &nothing};
+
+void accelerator_bind(void)
+{
+}
+
+bool btl_uct_shim_is_on_device(const void *buffer)
+{
+    (void) buffer;
+    return false;
+}
+
+int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
+{
+    (void) to, (void) from, (void) len;
+    return OPAL_ERR_NOT_SUPPORTED;
+}

@@ -1,0 +1,31 @@
+/* Publishes and fetches worker addresses. Open MPI's OPAL_MODEX macros are not used, because they call
+ * functions that some PMIx releases lack. */
+#include "btl/host.h"
+
+#include <stdlib.h>
+
+bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len)
+{
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {.bytes = (char *) card, .size = len}};
+    return PMIX_SUCCESS == host.PMIx_Put(PMIX_GLOBAL, key, &value);
+}
+
+uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, bool may_wait, size_t *len)
+{
+    pmix_info_t cached = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    pmix_proc_t process = {.rank = name.rank};
+    pmix_value_t *value = NULL;
+    host.opal_pmix_convert_jobid(process.nspace, name.job);
+    if (PMIX_SUCCESS != host.PMIx_Get(&process, key, may_wait ? NULL : &cached, !may_wait, &value) || !value) {
+        return NULL;
+    }
+    uint8_t *card = (uint8_t *) value->data.bo.bytes;
+    *len = value->data.bo.size;
+    free(value);
+    return card;
+}
+
+uint32_t modex_job_size(void)
+{
+    return host.opal_process_info->num_procs;
+}

@@ -1,0 +1,8 @@
+/* Each folder here holds what is particular to one series of Open MPI, under the same file names.
+ * scripts/ompi-cflags puts one of them on the include path, so no other code tests the version.
+ *
+ * A new series needs a folder, a mention below, a Cargo feature and a place in the Makefile's SERIES. */
+#pragma once
+
+/* Ends a message that says that the plugin was built for the wrong series. */
+#define REBUILD_COMMAND "make plugin OMPI=4.1 or OMPI=5.0"
