@@ -99,8 +99,10 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         }
         return NULL;
     }
-    /* A tool can change the btl list through MPI_T after the components have registered. The first name's
-     * parameters have then been withdrawn, and the host crashes on a synonym that revives one. */
+    /* A tool can change the btl list through MPI_T after the components have registered. Open MPI has then
+     * deregistered the btl_uct_* parameters, and crashes on a synonym that reuses such a name, so none is
+     * added here.
+     * Test: test_chosen_through_the_tool_interface in tests/mpi/test_loading.py. */
     if (!instance->is_registered) {
         describe_instance(instance);
     }

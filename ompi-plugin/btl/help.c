@@ -2,6 +2,8 @@
  * strings from files, by a search path that only ever grows. */
 #include "btl/host.h"
 
+#include "compat/launcher.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -28,8 +30,7 @@ void btl_uct_shim_show(const char *topic, const char *text, bool ends_job)
     const char *node = host.opal_process_info->nodename;
     char *message;
     if (is_first_on_node(topic) && asprintf(&message, LAYOUT, text, rank, node) >= 0) {
-        /* PMIx keeps the message's final NUL, and may put it into the program's next output. */
-        if (!ends_job || !launcher_log(topic, message)) {
+        if (!may_use_launcher_log(ends_job) || !launcher_log(topic, message)) {
             fputs(message, stderr);
         }
         free(message);

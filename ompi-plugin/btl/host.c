@@ -1,5 +1,7 @@
 /* Finds the host's symbols, and checks that it is a host that we were built for. */
 #include "btl/host.h"
+
+#include "compat/osc_rdma.h"
 #include "series/supported.h"
 
 #include <stdio.h>
@@ -30,7 +32,7 @@ static const char *differing_struct(void)
     if (host.opal_proc_t_class->cls_sizeof != sizeof(opal_proc_t)) {
         return "opal_proc_t";
     }
-    if (!osc_rdma_fits()) {
+    if (!osc_rdma_window_size_matches()) {
         return "ompi_win_t";
     }
     bool near = convertor + cuda_tail >= sizeof(opal_convertor_t) && convertor <= sizeof(opal_convertor_t) + cuda_tail;

@@ -49,9 +49,6 @@ const char *host_bind(void);
 /* The storage of the parameter `framework`_`component`_`name`, or null if there is none. */
 const void *host_parameter(const char *framework, const char *component, const char *name);
 
-/* Whether the host lays out a window as our headers do. */
-bool osc_rdma_fits(void);
-
 /* Each folder of series/ defines these three. */
 
 /* The number of ranks in this job. */

@@ -13,10 +13,8 @@
 
 #include "btl_uct.h"
 #include "common/host_symbols.h"
+#include "compat/coll_declarations.h"
 
-/* The headers that declare these include one that Debian does not ship. */
-extern opal_class_t ompi_coll_base_nbc_request_t_class;
-typedef struct ompi_op_t ompi_op_t;
 /* The host keeps fields of its own behind a collective's request. */
 enum { REQUEST_ROOM = 384 };
 
@@ -57,6 +55,8 @@ struct module {
     COLLECTIVES(BELOW_BOTH)
 };
 
+/* The storage of the MCA parameter coll_`component`_`name`, or null. */
+const void *coll_parameter(const char *component, const char *name);
 /* An object of one of the host's classes, with `size` bytes in all, or null. */
 void *new_object(opal_class_t *class, size_t size);
 /* Puts our collectives into a module. */

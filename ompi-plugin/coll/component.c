@@ -3,6 +3,7 @@
 #include "coll/coll.h"
 
 #include "common/plugin_loader.h"
+#include "compat/coll_han.h"
 #include "series_coll.h"
 
 #include <stdlib.h>
@@ -38,8 +39,7 @@ static int register_parameters(void)
     return OMPI_SUCCESS;
 }
 
-/* The storage of the parameter coll_`component`_`name`, or null. */
-static const void *host_setting(const char *component, const char *name)
+const void *coll_parameter(const char *component, const char *name)
 {
     __typeof__(mca_base_var_find) *find = host_need("mca_base_var_find");
     __typeof__(mca_base_var_get_value) *get_value = host_need("mca_base_var_get_value");
@@ -50,7 +50,7 @@ static const void *host_setting(const char *component, const char *name)
 
 static bool coll_list_names_us(void)
 {
-    const char *const *list = host_setting(NULL, NULL);
+    const char *const *list = coll_parameter(NULL, NULL);
     /* We would not have been opened if it excluded us. */
     return list && *list && **list && **list != '^';
 }
@@ -94,11 +94,7 @@ static int init_query(bool progress_threads, bool threads)
     if (tolerates_faults && *tolerates_faults) {
         host_refuse("coll/uct cannot survive a failed rank, and this job tolerates them. Set coll_uct_priority to 0.");
     }
-    /* To give up a call it makes that call again on the communicator, which would come back to us. */
-    const int *han = SERIES_HAN_REENTERS ? host_setting("han", "priority") : NULL;
-    if (han && *han > 0 && *han <= priority) {
-        host_refuse("coll/uct cannot run above the coll/han of Open MPI 4.1. Set coll_han_priority to 0, or above coll_uct_priority.");
-    }
+    refuse_han_below(priority);
     buffers_prepare();
     return OMPI_SUCCESS;
 }

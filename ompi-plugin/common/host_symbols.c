@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "common/host_symbols.h"
 
+#include "compat/launcher.h"
 #include "series/supported.h"
 
 #include <dlfcn.h>
@@ -49,9 +50,7 @@ void host_refuse(const char *why)
         sleep(3);
     }
     fprintf(stderr, "btl/uct: %s\n", why);
-    /* 5.0's launcher can hang if a rank exits while another is still connecting to it. */
-    sleep(1);
-    _exit(1);
+    exit_during_startup();
 }
 
 void *host_need(const char *name)

@@ -3,6 +3,7 @@
 #include "spml/spml.h"
 
 #include "common/plugin_loader.h"
+#include "compat/spml_test.h"
 #include "series_spml.h"
 
 #include <dlfcn.h>
@@ -143,15 +144,10 @@ static int wait_until(void *address, int comparison, void *value, int type)
     return host.mca_spml_base_wait(address, comparison, value, type);
 }
 
-/* The host's test makes no progress, and a loop of tests is a wait. */
 static int test(void *address, int comparison, void *value, int type, int *holds)
 {
     check_wait(address, comparison);
-    int status = host.mca_spml_base_test(address, comparison, value, type, holds);
-    if (!*holds) {
-        host.opal_progress();
-    }
-    return status;
+    return test_with_progress(address, comparison, value, type, holds);
 }
 
 /* For the host's own collectives. It uses tag 0 of this communicator for keys. */

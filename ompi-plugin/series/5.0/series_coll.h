@@ -7,7 +7,7 @@
 
 #define SERIES_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 
-/* Whether coll/han falls back by calling the communicator's collective again. */
+/* Whether coll/han falls back by calling the communicator's collective again: see compat/coll_han.h. */
 #define SERIES_HAN_REENTERS false
 
 /* Gives the communicator's context id. False if its ranks may each have a different one, as after

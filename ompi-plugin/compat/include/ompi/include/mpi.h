@@ -1,2 +1,4 @@
-/* Open MPI's installed headers name this one by its place in the source tree. */
+/* Open MPI's installed headers include mpi.h by its path in the source tree, which is not installed.
+ * Versions: 4.1 and 5.0.
+ * Test: scripts/lint-c, which compiles against installed headers. */
 #include <mpi.h>
