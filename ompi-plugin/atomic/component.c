@@ -32,7 +32,7 @@ static int finalize(void)
 static mca_atomic_base_module_t *query(int *priority)
 {
     static mca_atomic_base_module_t module;
-    /* The host copies the module and releases it, which must not free it. */
+    /* Open MPI copies the module and then releases it. The second reference keeps it from freeing a static. */
     module.super.obj_reference_count = 2;
     atomic = plugin_need("mca_spml_uct_atomic");
 #define FILL(slot, op) module.atomic_##slot = do_##slot;

@@ -1,4 +1,4 @@
-/* The component: what the host calls before there is a module. */
+/* The BTL component: parameter registration and btl_init. */
 #include "btl/component.h"
 #include "btl/host.h"
 
@@ -8,8 +8,9 @@
 _Static_assert(sizeof(mca_btl_base_component_t) == sizeof(struct btl_uct_component_storage), "component size");
 extern mca_btl_base_component_t mca_btl_uct_component;
 
-/* As `uct`, and as `uctrs` beside a built-in `uct`. The host's calls do not say which is meant. */
-static struct instance first_name, second_name;
+/* Open MPI passes no component to these callbacks, so each name has its own state and entry points. */
+static struct instance as_uct, as_uctrs;
+/* Why this Open MPI cannot run the plugin, or null. */
 static const char *refusal;
 
 static const char *name_of(const struct instance *instance)
@@ -28,13 +29,14 @@ static bool btl_list_has(const char *name)
     return btl_list()[0] != '^' && strstr(btl_list(), name);
 }
 
-/* The second name serves only a job that asks for it, and then has the parameters to itself. */
-static bool serves(const struct instance *instance)
+/* Only one name is active in a job: uctrs if the btl list includes it, and otherwise uct. The inactive
+ * one registers no parameters, which leaves the btl_uct_* names free to be synonyms. */
+static bool is_active(const struct instance *instance)
 {
-    return btl_list_has("uctrs") == (instance == &second_name);
+    return btl_list_has("uctrs") == (instance == &as_uctrs);
 }
 
-static void describe_instance(struct instance *instance)
+static void register_variables(struct instance *instance)
 {
     module_register(instance);
     parameters_register(instance);
@@ -46,10 +48,10 @@ static int register_instance(struct instance *instance)
 {
     refusal = host_bind();
     instance->is_registered = false;
-    if (!refusal && serves(instance)) {
-        describe_instance(instance);
-        if (instance == &second_name) {
-            parameters_answer_to_first_name();
+    if (!refusal && is_active(instance)) {
+        register_variables(instance);
+        if (instance == &as_uctrs) {
+            parameters_add_uct_synonyms();
         }
     }
     return OPAL_SUCCESS;
@@ -89,11 +91,11 @@ void btl_uct_shim_register_counters(void)
 static mca_btl_base_module_t **init_instance(struct instance *instance, int *count, bool threads)
 {
     *count = 0;
-    if (!serves(instance)) {
+    if (!is_active(instance)) {
         return NULL;
     }
     if (refusal) {
-        /* A job that did not ask for us hears nothing. */
+        /* Stay silent in a job that did not ask for this BTL. */
         if (btl_list_has(name_of(instance))) {
             host_refuse(refusal);
         }
@@ -104,28 +106,28 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
      * added here.
      * Test: test_chosen_through_the_tool_interface in tests/mpi/test_loading.py. */
     if (!instance->is_registered) {
-        describe_instance(instance);
+        register_variables(instance);
     }
     accelerator_bind();
     struct btl_uct_job job = describe_job(threads);
     job.btl_list = btl_list();
     job.component_name = name_of(instance);
 
-    /* The host frees the array. */
+    /* Open MPI frees the array. */
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
     if (!modules || !mca_btl_uct_open(&instance->module, module_limits(&instance->module), &job)) {
         free(modules);
         return NULL;
     }
-    if (instance == &second_name) {
+    if (instance == &as_uctrs) {
         counters_register("uct");
     }
     modules[(*count)++] = module_in_use = &instance->module;
     return modules;
 }
 
-/* 4.1 always says that there are progress threads. One that really starts turns the host's thread flag
- * on, which src/abi/threads.rs follows. */
+/* `progress_threads` is ignored, because Open MPI 4.1 always passes true. A progress thread that really
+ * starts sets opal_uses_threads, which src/ompi follows. */
 #define ENTRY_POINTS(instance)                                                                     \
     static int register_##instance(void)                                                           \
     {                                                                                              \
@@ -136,18 +138,20 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
         (void) progress_threads;                                                                   \
         return init_instance(&instance, count, threads);                                           \
     }
-ENTRY_POINTS(first_name)
-ENTRY_POINTS(second_name)
+ENTRY_POINTS(as_uct)
+ENTRY_POINTS(as_uctrs)
 
+/* Points a component struct, ours or a stub's, at the entry points for its name. */
 void btl_uct_shim_adopt(mca_btl_base_component_t *component)
 {
-    bool first = 0 == strcmp(component->btl_version.mca_component_name, "uct");
-    (first ? &first_name : &second_name)->component = component;
-    component->btl_version.mca_register_component_params = first ? register_first_name : register_second_name;
-    component->btl_init = first ? init_first_name : init_second_name;
+    bool is_uct = 0 == strcmp(component->btl_version.mca_component_name, "uct");
+    (is_uct ? &as_uct : &as_uctrs)->component = component;
+    component->btl_version.mca_register_component_params = is_uct ? register_as_uct : register_as_uctrs;
+    component->btl_init = is_uct ? init_as_uct : init_as_uctrs;
     component->btl_progress = mca_btl_uct_component_progress;
 }
 
+/* rustc exports only what Rust defines, so Rust defines the struct's storage and this fills it in. */
 __attribute__((constructor)) static void fill_own_component(void)
 {
     mca_btl_uct_component = (mca_btl_base_component_t) COMPONENT_NAMED("uct");

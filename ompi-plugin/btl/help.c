@@ -1,5 +1,5 @@
-/* Shows a message without repeating it. The host's help system is not used, because it takes its format
- * strings from files, by a search path that only ever grows. */
+/* Shows a message without repeating it. opal_show_help is not used: it reads format strings from files,
+ * and a directory that is added to its search path cannot be removed again. */
 #include "btl/host.h"
 
 #include "compat/launcher.h"
@@ -14,14 +14,15 @@
 #define RULE "--------------------------------------------------------------------------\n"
 #define LAYOUT RULE "btl/uct: %s\n\n  Reported by rank %u on %s\n" RULE
 
-/* Whether no rank of this node has shown the topic yet. The launcher removes the mark with the job. */
+/* Whether no rank of this node has shown the topic yet. The first creates a marker in the job's session
+ * directory, which mpirun removes. Another user's marker does not count. */
 static bool is_first_on_node(const char *topic)
 {
-    char mark[PATH_MAX];
+    char marker[PATH_MAX];
     struct stat found;
     const char *directory = host.opal_process_info->job_session_dir;
-    snprintf(mark, sizeof mark, "%s/btl-uct-%s", directory ? directory : "", topic);
-    return !directory || 0 == mkdir(mark, 0700) || errno != EEXIST || 0 != lstat(mark, &found) || found.st_uid != geteuid();
+    snprintf(marker, sizeof marker, "%s/btl-uct-%s", directory ? directory : "", topic);
+    return !directory || 0 == mkdir(marker, 0700) || errno != EEXIST || 0 != lstat(marker, &found) || found.st_uid != geteuid();
 }
 
 void btl_uct_shim_show(const char *topic, const char *text, bool ends_job)

@@ -1,4 +1,4 @@
-/* Finds the host's symbols, and checks that it is a host that we were built for. */
+/* Looks up Open MPI's symbols, and checks that its ABI is the one that we were built for. */
 #include "btl/host.h"
 
 #include "compat/osc_rdma.h"
@@ -18,10 +18,10 @@ const void *host_parameter(const char *framework, const char *component, const c
     return storage;
 }
 
-/* The name of a struct that the host lays out otherwise than our headers do, or null. */
+/* The name of a struct whose size in the running Open MPI is not that in our headers, or null. */
 static const char *differing_struct(void)
 {
-    /* Only the start of a convertor is read, and CUDA adds two pointers to its end. */
+    /* A CUDA build appends two pointers to the convertor. That is harmless, because we read only its start. */
     size_t convertor = host.opal_convertor_t_class->cls_sizeof, cuda_tail = 2 * sizeof(void *);
     if (host.opal_object_t_class->cls_sizeof != sizeof(opal_object_t)) {
         return "opal_object_t";
@@ -35,8 +35,9 @@ static const char *differing_struct(void)
     if (!osc_rdma_window_size_matches()) {
         return "ompi_win_t";
     }
-    bool near = convertor + cuda_tail >= sizeof(opal_convertor_t) && convertor <= sizeof(opal_convertor_t) + cuda_tail;
-    return near ? NULL : "opal_convertor_t";
+    bool is_compatible = convertor + cuda_tail >= sizeof(opal_convertor_t)
+                         && convertor <= sizeof(opal_convertor_t) + cuda_tail;
+    return is_compatible ? NULL : "opal_convertor_t";
 }
 
 const char *host_bind(void)
@@ -49,7 +50,8 @@ const char *host_bind(void)
     host.mpi_state = host_find("ompi_mpi_state");
     host.version = host_find("opal_version_string");
 
-    /* A packager may replace the version with any text. The symbols then tell the series. */
+    /* A packager may replace the version string with any text. Then the series counts as ours if all of
+     * its symbols are there. */
     int major, minor;
     if (!host.version || 2 != sscanf(host.version, "%d.%d", &major, &minor)) {
         host.version = missing ? "of another series" : SERIES;

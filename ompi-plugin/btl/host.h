@@ -1,4 +1,4 @@
-/* The host's symbols that the plugin uses, and what the files of its shim share. */
+/* The symbols of Open MPI that mca_btl_uct.so uses, and what its C files share. */
 #pragma once
 
 #include "opal_config.h"
@@ -20,7 +20,7 @@
 #include "common/host_symbols.h"
 #include "series_host.h"
 
-/* Not every series declares it in a header. */
+/* Repeated here so as not to depend on Open MPI's headers declaring it. */
 extern bool opal_progress_yield_when_idle;
 
 #define HOST_SYMBOLS(X)                                                                            \
@@ -36,17 +36,17 @@ extern bool opal_progress_yield_when_idle;
     X(opal_util_keyval_parse) X(mca_base_framework_register) X(mca_btl_base_flag_enum)             \
     X(mca_base_framework_is_registered) SERIES_SYMBOLS(X)
 
-/* Each member points to the host's symbol of its name. */
+/* Each member points to Open MPI's symbol of the same name. */
 extern struct host {
     HOST_SYMBOLS(POINTER_TO)
     const char *version;
-    /* libmpi's, and null without it. */
+    /* ompi_mpi_state, or null in a process without libmpi. */
     const volatile int32_t *mpi_state;
 } host;
 
-/* Fills in `host`. Returns null, or why this host cannot run the plugin. */
+/* Fills in `host`. Returns null, or why this Open MPI cannot run the plugin. */
 const char *host_bind(void);
-/* The storage of the parameter `framework`_`component`_`name`, or null if there is none. */
+/* The storage of the MCA parameter `framework`_`component`_`name`, or null if there is none. */
 const void *host_parameter(const char *framework, const char *component, const char *name);
 
 /* Each folder of series/ defines these three. */
@@ -58,13 +58,14 @@ void accelerator_bind(void);
 /* Has mpirun print `message`. On false, the caller must print it. */
 bool launcher_log(const char *topic, char *message);
 
-/* One name under which the plugin is loaded. */
+/* The BTL under one of its two component names: uct, or uctrs, which can load beside a built-in uct. */
 struct instance {
     mca_btl_base_component_t *component;
     bool is_registered;
-    /* For ompi_info and MPI_T to show. Rust reads the values from their sources. */
+    /* Only for ompi_info and MPI_T to show. Rust reads the environment and the parameter files itself,
+     * because Open MPI's parser accepts mistyped values. */
     char *parameters[BTL_UCT_PARAMETERS];
-    /* A host built for CUDA has a longer module than our headers may say. */
+    /* In an Open MPI built for CUDA the module is longer than our headers may say. */
     union {
         mca_btl_base_module_t module;
         char room[sizeof(mca_btl_base_module_t) + 64];
@@ -73,9 +74,9 @@ struct instance {
 
 void module_register(struct instance *instance);
 struct btl_uct_module_limits *module_limits(mca_btl_base_module_t *module);
-/* The module that the host has selected. */
+/* The module that Open MPI has selected. */
 extern mca_btl_base_module_t *module_in_use;
 
 void parameters_register(struct instance *instance);
-void parameters_answer_to_first_name(void);
+void parameters_add_uct_synonyms(void);
 void counters_register(const char *component_name);

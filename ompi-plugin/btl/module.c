@@ -1,4 +1,4 @@
-/* The module: our entry points in the host's table, and the layouts that Rust relies on. */
+/* Fills in the BTL module, and checks the constants and layouts that Rust assumes against Open MPI's. */
 #include "btl/host.h"
 #include "series_btl.h"
 
@@ -93,7 +93,8 @@ void module_register(struct instance *instance)
     mca_btl_uct_default_limits(module_limits(module));
     host.mca_btl_base_param_register(version, module);
 
-    /* CUDA support moves `btl_flush`, and the host has just told us by how much. */
+    /* A CUDA build has more fields before `btl_flush`, so our headers may misplace it. Open MPI has just
+     * registered the preceding field as a parameter, and that parameter's address gives the true offset. */
     const char *before = host_parameter("btl", version->mca_component_name, SERIES_BEFORE_FLUSH_PARAMETER);
     size_t offset = before ? (size_t) (before - instance->room) : offsetof(mca_btl_base_module_t, SERIES_BEFORE_FLUSH_FIELD);
     mca_btl_base_module_flush_fn_t flush = mca_btl_uct_flush;

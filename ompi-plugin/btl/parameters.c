@@ -1,15 +1,16 @@
-/* Registers the parameters and counters that Rust describes, and lends it the host's parsers. */
+/* Registers the MCA parameters and MPI_T counters that Rust describes, and exposes Open MPI's parsers. */
 #include "btl/host.h"
 
 #include <string.h>
 
+/* Those that mca_btl_base_param_register gives every BTL. */
 static const char *const GENERIC[] = {
     "exclusivity", "flags", "eager_limit", "rndv_eager_limit", "max_send_size", "get_limit", "get_alignment", "put_limit",
     "put_alignment", "rdma_pipeline_send_length", "rdma_pipeline_frag_size", "min_rdma_pipeline_size", "latency", "bandwidth",
 };
 
-/* Makes btl_uct_NAME show in btl_uctrs_NAME, unless another component has that name. */
-static void answer_to_first_name(const char *name)
+/* Makes btl_uct_`name` a synonym of btl_uctrs_`name`, unless the stock BTL has registered it. */
+static void add_uct_synonym(const char *name)
 {
     if (host.mca_base_var_find("opal", "btl", "uct", name) < 0) {
         host.mca_base_var_register_synonym(host.mca_base_var_find("opal", "btl", "uctrs", name), "opal", "btl", "uct", name, 0);
@@ -27,16 +28,17 @@ void parameters_register(struct instance *instance)
     }
 }
 
-void parameters_answer_to_first_name(void)
+void parameters_add_uct_synonyms(void)
 {
     for (size_t i = 0; i < BTL_UCT_PARAMETERS; i++) {
-        answer_to_first_name(mca_btl_uct_parameter(i).name);
+        add_uct_synonym(mca_btl_uct_parameter(i).name);
     }
     for (size_t i = 0; i < sizeof GENERIC / sizeof *GENERIC; i++) {
-        answer_to_first_name(GENERIC[i]);
+        add_uct_synonym(GENERIC[i]);
     }
 }
 
+/* Setting mca_base_param_files to "none" turns off every list of parameter files. */
 const char *btl_uct_shim_file_list(const char *name)
 {
     char *const *all = host_parameter("mca", "base", "param_files");

@@ -1,5 +1,5 @@
-/* A component that needs only libc, and that turns into the plugin beside it when the host first
- * uses it. Preloaded as `uct` it replaces a built-in one; as `uctrs` it loads beside that. */
+/* A BTL component that links only libc, and loads the plugin when Open MPI registers its parameters.
+ * Built as `uct` and preloaded, it replaces a built-in btl/uct. Built as `uctrs`, it loads beside one. */
 #include "common/plugin_loader.h"
 #include "btl/component.h"
 

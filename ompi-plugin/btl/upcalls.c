@@ -1,8 +1,8 @@
-/* Forwarders for the host's structs, macros and inline functions. */
+/* Rust's calls into Open MPI, whose structs, macros and inline functions it cannot use directly. */
 #include "btl/host.h"
 #include "series_btl.h"
 
-/* OMPI_MPI_STATE_INIT_COMPLETED, whose header needs all of the MPI layer's. */
+/* OMPI_MPI_STATE_INIT_COMPLETED. Its header would pull in all of the MPI layer's. */
 enum { MPI_RUNNING = 2 };
 
 const struct btl_uct_convertor_layout btl_uct_shim_convertor = {
@@ -64,7 +64,8 @@ bool btl_uct_shim_is_verbose(void)
     return host.opal_output_get_verbosity(host.opal_btl_base_framework->framework_output) > 0;
 }
 
-/* The state of an MPI_Init whose MPI_Finalize waits for every rank, and otherwise 0. */
+/* ompi_mpi_state, if MPI_Finalize will wait for every rank in a fence. 0 if async_mpi_finalize turns that
+ * fence off, or without libmpi. */
 static int fenced_state(void)
 {
     const bool *skips_fence = host_parameter("async", "mpi", "finalize");

@@ -1,4 +1,4 @@
-/* coll/uct: the host's datatypes and operations, in the engine's terms. */
+/* coll/uct: translates Open MPI's datatypes and operations for the plugin. */
 #include "coll/coll.h"
 
 #include "series_coll.h"
@@ -9,12 +9,12 @@
 #define UNSIGNED(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_UNSIGNED, NULL}
 #define FLOAT(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_FLOAT, NULL}
 
-/* The commonest come first. */
+/* The datatypes that coll/uct reduces. The search is linear, so the commonest come first. */
 static struct {
     const char *symbol;
     enum coll_uct_element element;
     const ompi_datatype_t *type;
-} numbers[] = {
+} reducible[] = {
     FLOAT(double), SIGNED(int), FLOAT(dblprec), SIGNED(integer), SIGNED(long), FLOAT(float), FLOAT(real),
     SIGNED(long_long_int), SIGNED(short), SIGNED(signed_char), UNSIGNED(unsigned), UNSIGNED(unsigned_long),
     UNSIGNED(unsigned_long_long), UNSIGNED(unsigned_short), UNSIGNED(unsigned_char), SIGNED(int8_t), SIGNED(int16_t),
@@ -22,12 +22,12 @@ static struct {
     SIGNED(aint), SIGNED(offset), SIGNED(count), SIGNED(integer1), SIGNED(integer2), SIGNED(integer4), SIGNED(integer8),
     FLOAT(real4), FLOAT(real8),
 };
-enum { NUMBERS = sizeof numbers / sizeof *numbers };
+enum { REDUCIBLE_TYPES = sizeof reducible / sizeof *reducible };
 
 void buffers_prepare(void)
 {
-    for (int i = 0; i < NUMBERS; i++) {
-        numbers[i].type = host_find(numbers[i].symbol);
+    for (int i = 0; i < REDUCIBLE_TYPES; i++) {
+        reducible[i].type = host_find(reducible[i].symbol);
     }
     host.has_devices = series_has_devices();
 }
@@ -43,9 +43,9 @@ bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype
     } else {
         return false;
     }
-    for (int i = 0; i < NUMBERS; i++) {
-        if (numbers[i].type == type) {
-            call->element = numbers[i].element;
+    for (int i = 0; i < REDUCIBLE_TYPES; i++) {
+        if (reducible[i].type == type) {
+            call->element = reducible[i].element;
             call->element_size = type->super.size;
             return true;
         }

@@ -1,24 +1,24 @@
-/* coll/uct: each collective goes to the engine, or else to the component underneath.
+/* coll/uct: each collective goes to the plugin, or else to the fallback component.
  *
- * The choice rests on the number of bytes and on a reduction's operation and type. MPI has those agree
- * on all ranks, however their datatypes are laid out. */
+ * All ranks must choose alike. So the choice depends only on what MPI requires to be equal on all of them:
+ * the number of bytes, and a reduction's operation and type. It never depends on a datatype's layout. */
 #include "coll/coll.h"
 
-/* Not one of Open MPI's errors. */
-enum { NOT_OURS = 1 << 20 };
+/* The call is for the fallback component. No status of Open MPI has this value. */
+enum { DECLINED = 1 << 20 };
 
 struct request {
     union {
         ompi_request_t super;
         char room[REQUEST_ROOM];
     };
-    struct coll_uct_request hook;
+    struct coll_uct_request completion;
     struct buffer output;
 };
 
-static void complete_request(struct coll_uct_request *hook)
+static void complete_request(struct coll_uct_request *completion)
 {
-    struct request *request = (struct request *) ((char *) hook - offsetof(struct request, hook));
+    struct request *request = (struct request *) ((char *) completion - offsetof(struct request, completion));
     request->super.req_status.MPI_ERROR = buffer_close(&request->output, true);
     ompi_request_complete(&request->super, true);
 }
@@ -47,7 +47,7 @@ static int cancel_request(ompi_request_t *request, int flag)
     return MPI_ERR_REQUEST;
 }
 
-/* The request keeps the communicator, and so its banks, even if the program frees that first. */
+/* The request retains the communicator, because the program may free that before the collective ends. */
 static struct request *new_request(ompi_communicator_t *comm)
 {
     struct request *ours = new_object(host.ompi_coll_base_nbc_request_t_class, sizeof *ours);
@@ -61,19 +61,19 @@ static struct request *new_request(ompi_communicator_t *comm)
         request->req_cancel = cancel_request;
         request->req_mpi_object.comm = comm;
         OBJ_RETAIN(comm);
-        ours->hook.complete = complete_request;
+        ours->completion.complete = complete_request;
     }
     return ours;
 }
 
-/* A buffer without a type is one that this rank does not use. Without `handle` the call blocks. */
+/* A buffer with a null type is one that this rank does not use. With a null `handle` the call blocks. */
 static inline int run(struct module *module, struct coll_uct_call *call, struct buffer input, struct buffer output,
                       ompi_communicator_t *comm, ompi_request_t **handle)
 {
     if (!plugin.takes(module->team, call)) {
-        return NOT_OURS;
+        return DECLINED;
     }
-    /* The host may have returned early on another rank. */
+    /* Open MPI's bindings may skip an empty collective on other ranks, so it must not communicate. */
     bool is_empty = call->block == 0 && call->kind != COLL_UCT_KIND_BARRIER;
     struct request *request = NULL;
     if ((!is_empty && input.type && !(call->input = buffer_open(&input, true)))
@@ -88,9 +88,9 @@ static inline int run(struct module *module, struct coll_uct_call *call, struct 
         *handle = &request->super;
     }
     if (!is_empty) {
-        plugin.run(module->team, call, request ? &request->hook : NULL);
+        plugin.run(module->team, call, request ? &request->completion : NULL);
     } else if (request) {
-        complete_request(&request->hook);
+        complete_request(&request->completion);
     }
     buffer_close(&input, false);
     return request ? OMPI_SUCCESS : buffer_close(&output, true);
@@ -108,24 +108,26 @@ static inline size_t bytes_in(int count, const ompi_datatype_t *type)
     return count * type->super.size;
 }
 
-/* The elements in a block for each rank. That can overflow only for a call that we do not take. */
-static inline int for_all(const struct module *module, int count)
+/* `count` times the number of ranks. It can overflow only for a call that is then declined. */
+static inline int total_count(const struct module *module, int count)
 {
     return (unsigned) count * module->ranks;
 }
 
-#define REST struct module *module, ompi_communicator_t *comm, ompi_request_t **handle
+/* Each collective has NAME_PARAMETERS, NAME_ARGUMENTS and try_NAME, from which BOTH_FORMS generates its
+ * blocking and non-blocking functions. */
+#define COMMON_PARAMETERS struct module *module, ompi_communicator_t *comm, ompi_request_t **handle
 
 #define barrier_PARAMETERS
 #define barrier_ARGUMENTS
-static inline int try_barrier(REST)
+static inline int try_barrier(COMMON_PARAMETERS)
 {
     return run(module, &(struct coll_uct_call){.kind = COLL_UCT_KIND_BARRIER}, UNUSED, UNUSED, comm, handle);
 }
 
 #define bcast_PARAMETERS void *start, int count, ompi_datatype_t *type, int root,
 #define bcast_ARGUMENTS start, count, type, root,
-static inline int try_bcast(bcast_PARAMETERS REST)
+static inline int try_bcast(bcast_PARAMETERS COMMON_PARAMETERS)
 {
     struct coll_uct_call call = {.kind = COLL_UCT_KIND_BROADCAST, .root = root, .block = bytes_in(count, type)};
     struct buffer buffer = buffer_of(start, count, type);
@@ -134,50 +136,50 @@ static inline int try_bcast(bcast_PARAMETERS REST)
 
 #define allreduce_PARAMETERS const void *from, void *into, int count, ompi_datatype_t *type, ompi_op_t *op,
 #define allreduce_ARGUMENTS from, into, count, type, op,
-static inline int try_reduction(struct coll_uct_call call, bool gets_result, allreduce_PARAMETERS REST)
+static inline int try_reduction(struct coll_uct_call call, bool gets_result, allreduce_PARAMETERS COMMON_PARAMETERS)
 {
     call.block = bytes_in(count, type);
     struct buffer input = buffer_of(from == MPI_IN_PLACE ? into : from, count, type);
     struct buffer output = gets_result ? buffer_of(into, count, type) : UNUSED;
-    return describe_reduction(&call, op, type) ? run(module, &call, input, output, comm, handle) : NOT_OURS;
+    return describe_reduction(&call, op, type) ? run(module, &call, input, output, comm, handle) : DECLINED;
 }
 
-static inline int try_allreduce(allreduce_PARAMETERS REST)
+static inline int try_allreduce(allreduce_PARAMETERS COMMON_PARAMETERS)
 {
     return try_reduction((struct coll_uct_call){.kind = COLL_UCT_KIND_ALLREDUCE}, true, allreduce_ARGUMENTS module, comm, handle);
 }
 
 #define reduce_PARAMETERS allreduce_PARAMETERS int root,
 #define reduce_ARGUMENTS allreduce_ARGUMENTS root,
-static inline int try_reduce(reduce_PARAMETERS REST)
+static inline int try_reduce(reduce_PARAMETERS COMMON_PARAMETERS)
 {
     struct coll_uct_call call = {.kind = COLL_UCT_KIND_REDUCE, .root = root};
     return try_reduction(call, root == module->rank, allreduce_ARGUMENTS module, comm, handle);
 }
 
-#define allgather_PARAMETERS const void *from, int given, ompi_datatype_t *given_type, void *into, int count, ompi_datatype_t *type,
-#define allgather_ARGUMENTS from, given, given_type, into, count, type,
-static inline int try_allgather(allgather_PARAMETERS REST)
+#define allgather_PARAMETERS const void *from, int send_count, ompi_datatype_t *send_type, void *into, int count, ompi_datatype_t *type,
+#define allgather_ARGUMENTS from, send_count, send_type, into, count, type,
+static inline int try_allgather(allgather_PARAMETERS COMMON_PARAMETERS)
 {
     struct coll_uct_call call = {.kind = COLL_UCT_KIND_ALLGATHER, .block = bytes_in(count, type)};
     void *own = (void *) ((uintptr_t) into + (uintptr_t) module->rank * count * (type->super.ub - type->super.lb));
-    struct buffer input = from == MPI_IN_PLACE ? buffer_of(own, count, type) : buffer_of(from, given, given_type);
+    struct buffer input = from == MPI_IN_PLACE ? buffer_of(own, count, type) : buffer_of(from, send_count, send_type);
     if (bytes_in(input.count, input.type) != call.block) {
-        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : NOT_OURS;
+        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : DECLINED;
     }
-    return run(module, &call, input, buffer_of(into, for_all(module, count), type), comm, handle);
+    return run(module, &call, input, buffer_of(into, total_count(module, count), type), comm, handle);
 }
 
 #define alltoall_PARAMETERS allgather_PARAMETERS
 #define alltoall_ARGUMENTS allgather_ARGUMENTS
-static inline int try_alltoall(alltoall_PARAMETERS REST)
+static inline int try_alltoall(alltoall_PARAMETERS COMMON_PARAMETERS)
 {
     struct coll_uct_call call = {.kind = COLL_UCT_KIND_ALLTOALL, .block = bytes_in(count, type)};
-    struct buffer output = buffer_of(into, for_all(module, count), type);
-    if (from != MPI_IN_PLACE && bytes_in(given, given_type) != call.block) {
-        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : NOT_OURS;
+    struct buffer output = buffer_of(into, total_count(module, count), type);
+    if (from != MPI_IN_PLACE && bytes_in(send_count, send_type) != call.block) {
+        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : DECLINED;
     }
-    return run(module, &call, from == MPI_IN_PLACE ? output : buffer_of(from, for_all(module, given), given_type), output, comm, handle);
+    return run(module, &call, from == MPI_IN_PLACE ? output : buffer_of(from, total_count(module, send_count), send_type), output, comm, handle);
 }
 
 #define BOTH_FORMS(name)                                                                           \
@@ -185,18 +187,18 @@ static inline int try_alltoall(alltoall_PARAMETERS REST)
     {                                                                                              \
         struct module *module = (struct module *) base;                                            \
         int status = try_##name(name##_ARGUMENTS module, comm, NULL);                              \
-        return status != NOT_OURS ? status : module->name(name##_ARGUMENTS comm, module->name##_module); \
+        return status != DECLINED ? status : module->name(name##_ARGUMENTS comm, module->name##_module); \
     }                                                                                              \
-    static int starting_##name(name##_PARAMETERS ompi_communicator_t *comm, ompi_request_t **handle, mca_coll_base_module_t *base) \
+    static int nonblocking_##name(name##_PARAMETERS ompi_communicator_t *comm, ompi_request_t **handle, mca_coll_base_module_t *base) \
     {                                                                                              \
         struct module *module = (struct module *) base;                                            \
         int status = try_##name(name##_ARGUMENTS module, comm, handle);                            \
-        return status != NOT_OURS ? status : module->i##name(name##_ARGUMENTS comm, handle, module->i##name##_module); \
+        return status != DECLINED ? status : module->i##name(name##_ARGUMENTS comm, handle, module->i##name##_module); \
     }
 COLLECTIVES(BOTH_FORMS)
 
-void calls_offer(mca_coll_base_module_t *module)
+void calls_install(mca_coll_base_module_t *module)
 {
-#define OFFER(name) module->coll_##name = blocking_##name, module->coll_i##name = starting_##name;
-    COLLECTIVES(OFFER)
+#define INSTALL(name) module->coll_##name = blocking_##name, module->coll_i##name = nonblocking_##name;
+    COLLECTIVES(INSTALL)
 }

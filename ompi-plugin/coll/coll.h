@@ -1,7 +1,7 @@
 /* What the files of coll/uct share. */
 #pragma once
 
-/* The host's inline functions read this, and we link none of its symbols. */
+/* Open MPI's inline functions read this variable. We link none of its symbols, so they get a pointer. */
 #define opal_uses_threads (*host_uses_threads)
 
 #include "ompi_config.h"
@@ -15,7 +15,8 @@
 #include "common/host_symbols.h"
 #include "compat/coll_declarations.h"
 
-/* The host keeps fields of its own behind a collective's request. */
+/* The most bytes that Open MPI's ompi_coll_base_nbc_request_t may have. It writes that struct's fields in
+ * every non-blocking collective's request, so ours come after them. */
 enum { REQUEST_ROOM = 384 };
 
 #define PLUGIN_FUNCTIONS(X) X(open) X(close) X(join) X(leave) X(takes) X(run)
@@ -25,6 +26,7 @@ enum { REQUEST_ROOM = 384 };
     X(ompi_request_null) X(ompi_mpi_comm_world) X(ompi_group_translate_ranks) X(ompi_datatype_sndrcv) \
     X(ompi_mpi_packed) X(ompi_mpi_op_sum) X(ompi_mpi_op_min) X(ompi_mpi_op_max)
 
+/* The functions of mca_btl_uct.so, without their prefix mca_coll_uct_. */
 extern struct plugin {
 #define MEMBER(name) __typeof__(mca_coll_uct_##name) *name;
     PLUGIN_FUNCTIONS(MEMBER)
@@ -33,7 +35,7 @@ extern struct plugin {
 
 extern struct host {
     HOST_SYMBOLS(POINTER_TO)
-    /* Whether a buffer may be a GPU's, which only the host's own copies can touch. */
+    /* Whether a buffer may be in GPU memory, which only Open MPI's datatype engine can copy. */
     bool has_devices;
 } host;
 
@@ -42,31 +44,32 @@ extern struct host {
 struct module {
     union {
         mca_coll_base_module_t super;
-        /* The host's struct grew within 5.0. */
+        /* mca_coll_base_module_t grew between releases of 5.0. */
         char room[sizeof(mca_coll_base_module_t) + 64];
     };
     struct coll_uct_team *team;
     int rank, ranks;
-    /* The component underneath, for each collective. */
-#define BELOW(name)                                                                                \
+    /* For each collective, the function and module that coll/uct replaced. They get the calls it declines. */
+#define FALLBACK(name)                                                                                \
     mca_coll_base_module_##name##_fn_t name;                                                       \
     mca_coll_base_module_t *name##_module;
-#define BELOW_BOTH(name) BELOW(name) BELOW(i##name)
-    COLLECTIVES(BELOW_BOTH)
+#define FALLBACK_BOTH(name) FALLBACK(name) FALLBACK(i##name)
+    COLLECTIVES(FALLBACK_BOTH)
 };
 
 /* The storage of the MCA parameter coll_`component`_`name`, or null. */
 const void *coll_parameter(const char *component, const char *name);
-/* An object of one of the host's classes, with `size` bytes in all, or null. */
+/* Like OBJ_NEW, for a class that was looked up at run time, and with `size` bytes in all. May return null. */
 void *new_object(opal_class_t *class, size_t size);
-/* Puts our collectives into a module. */
-void calls_offer(mca_coll_base_module_t *module);
+/* Sets the module's function for each collective that coll/uct implements. */
+void calls_install(mca_coll_base_module_t *module);
 
+/* Looks up the predefined datatypes, and whether the job uses a GPU. */
 void buffers_prepare(void);
-/* Fills in a reduction's operator and element. False if they are not ours. */
+/* Fills in a reduction's operator and element type. False if coll/uct does not implement them. */
 bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype_t *type);
 
-/* A buffer of the program's, and the copy that stands in for it unless it is in one piece. */
+/* A user buffer, and its packed copy if it is not contiguous or may be in GPU memory. */
 struct buffer {
     void *start;
     int count;
@@ -74,7 +77,7 @@ struct buffer {
     void *copy;
 };
 
-/* Where the buffer's bytes lie in one piece, or null without memory. If `is_read`, they are there. */
+/* Returns contiguous memory for the buffer, or null if none can be had. If `is_read`, it holds the data. */
 void *buffer_open(struct buffer *buffer, bool is_read);
-/* If `was_written`, the bytes go back to the program's layout. Returns an error of Open MPI's. */
+/* Frees any packed copy, after unpacking it into the user buffer if `was_written`. Returns an OMPI status. */
 int buffer_close(struct buffer *buffer, bool was_written);

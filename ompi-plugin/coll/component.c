@@ -1,5 +1,5 @@
-/* coll/uct: the component, and its module for each communicator. The plugin beside it is loaded only
- * for a job that turns it on. */
+/* coll/uct: the component, and its module for each communicator. It loads the plugin only in a job that
+ * enables coll/uct. */
 #include "coll/coll.h"
 
 #include "common/plugin_loader.h"
@@ -51,7 +51,7 @@ const void *coll_parameter(const char *component, const char *name)
 static bool coll_list_names_us(void)
 {
     const char *const *list = coll_parameter(NULL, NULL);
-    /* We would not have been opened if it excluded us. */
+    /* Open MPI opens only the components that an include list names, so any such list names us. */
     return list && *list && **list && **list != '^';
 }
 
@@ -119,23 +119,24 @@ static int world_rank(void *comm, int rank)
     return translated;
 }
 
-/* Whether the communicator's ranks are of this job and know it by one number, which all of them say alike. */
-static bool number_of(const ompi_communicator_t *comm, uint32_t *number)
+/* Gives the context id, by which the ranks find each other's receive buffers. False unless all ranks share
+ * that id, and this is an intracommunicator within MPI_COMM_WORLD. */
+static bool shared_context_id(const ompi_communicator_t *comm, uint32_t *context_id)
 {
     const ompi_communicator_t *world = (ompi_communicator_t *) host.ompi_mpi_comm_world;
-    bool is_global = series_context_id(comm, number);
+    bool is_global = series_context_id(comm, context_id);
     return is_global && world->c_local_group && !OMPI_COMM_IS_INTER(comm) && !OMPI_COMM_IS_DYNAMIC(comm);
 }
 
 static int enable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     struct module *module = (struct module *) base;
-    uint32_t number;
+    uint32_t context_id;
 #define BOTH(step, name) step(name) step(i##name)
 #define IS_MISSING(name) || !comm->c_coll->coll_##name##_module
 #define ARE_MISSING(name) BOTH(IS_MISSING, name)
-    if (!number_of(comm, &number) COLLECTIVES(ARE_MISSING)
-        || !(module->team = plugin.join(number, module->rank, module->ranks, comm, world_rank))) {
+    if (!shared_context_id(comm, &context_id) COLLECTIVES(ARE_MISSING)
+        || !(module->team = plugin.join(context_id, module->rank, module->ranks, comm, world_rank))) {
         return OMPI_ERR_NOT_AVAILABLE;
     }
 #define KEEP(name)                                                                                 \
@@ -147,8 +148,9 @@ static int enable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm
     return OMPI_SUCCESS;
 }
 
-/* The banks must be empty before the host reuses the context id, and other components may never
- * release the module. The host calls this once for each of our slots. */
+/* The communicator's receive buffers must be cleared before Open MPI reuses its context id. The destructor
+ * is too late, because another component may retain this module for ever. Open MPI calls this once for each
+ * collective that the module provides, so it must be idempotent. */
 static int disable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     struct module *module = (struct module *) base;
@@ -168,7 +170,7 @@ static void destruct_module(opal_object_t *object)
     disable_module((mca_coll_base_module_t *) object, NULL);
 }
 
-static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *its_priority)
+static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *module_priority)
 {
     static opal_class_t class = {.cls_name = "mca_coll_uct_module_t", .cls_destruct = destruct_module, .cls_sizeof = sizeof(struct module)};
     class.cls_parent = host.mca_coll_base_module_t_class;
@@ -180,8 +182,8 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *its_priorit
     module->ranks = ompi_comm_size(comm);
     module->super.coll_module_enable = enable_module;
     module->super.coll_module_disable = disable_module;
-    calls_offer(&module->super);
-    *its_priority = priority;
+    calls_install(&module->super);
+    *module_priority = priority;
     return &module->super;
 }
 

@@ -46,7 +46,8 @@ void host_refuse(const char *why)
 {
     const char *rank = getenv("PMIX_RANK");
     if (rank && strcmp(rank, "0")) {
-        /* Rank 0 ends the job meanwhile, unless its node has the right plugin. */
+        /* Let rank 0 report it and end the job, so that the message appears once. If this rank outlives the
+         * wait, rank 0's node has the right plugin. */
         sleep(3);
     }
     fprintf(stderr, "btl/uct: %s\n", why);

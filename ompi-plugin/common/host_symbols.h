@@ -1,14 +1,15 @@
-/* The host's symbols are looked up at run time and never linked, so that our libraries load into any
- * Open MPI, even one that Python opened privately, and can say so if it is the wrong one. */
+/* The "host" is the Open MPI that has loaded us. Its symbols are looked up at run time and never linked.
+ * So our libraries load into any Open MPI, even one that Python opened with RTLD_LOCAL, and can report
+ * that it is the wrong one. */
 #pragma once
 
-/* A symbol of the host's libraries, or null. */
+/* The address of a symbol in Open MPI's libraries, or null. */
 void *host_find(const char *name);
-/* The same, and ends the process rather than return null. */
+/* Like host_find, but a missing symbol ends the job. */
 void *host_need(const char *name);
 
-/* Ends the job with a message, in a host whose help system cannot be trusted. */
+/* Prints `why` and ends the job. It calls nothing in Open MPI, whose ABI may not be the one we expect. */
 _Noreturn void host_refuse(const char *why);
 
-/* For a struct whose members each point to the symbol of their name. */
+/* Declares a struct member that points to the symbol of the same name. */
 #define POINTER_TO(name) __typeof__(name) *name;

@@ -1,7 +1,8 @@
-/* For the small libraries that need only libc, and load the plugin from their own folder. */
+/* The stubs and the coll, spml and atomic components are small libraries that link only libc. They load
+ * the plugin, mca_btl_uct.so, from their own directory when a job first needs it. */
 #pragma once
 
-/* The plugin's function of this name. Says why if it returns null. */
+/* The plugin's function of this name. Prints the reason if it returns null. */
 void *plugin_find(const char *name);
-/* The same, and ends the process rather than return null. */
+/* Like plugin_find, but a failure ends the process. */
 void *plugin_need(const char *name);

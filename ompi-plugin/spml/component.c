@@ -1,4 +1,4 @@
-/* spml/uct: OpenSHMEM's transport, over the engine in the plugin beside it. */
+/* spml/uct: forwards OpenSHMEM's transfers to the plugin. */
 #define _GNU_SOURCE
 #include "spml/spml.h"
 
@@ -11,8 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The outermost routine of liboshmem on the stack. */
-static const char *name_call(void)
+/* The OpenSHMEM routine that the program called, for error messages: the outermost function of liboshmem
+ * on the stack, without the `p` of its profiling alias. */
+static const char *calling_routine(void)
 {
     void *frames[32];
     const char *name = NULL;
@@ -31,7 +32,7 @@ static int enable(bool on)
     return OSHMEM_SUCCESS;
 }
 
-/* PEs are met on first use. */
+/* Endpoints are created on first use. */
 static int add_procs(struct oshmem_group_t *group, size_t count)
 {
     (void) group, (void) count;
@@ -92,19 +93,19 @@ static void destroy_context(shmem_ctx_t context)
     if (context == *host.oshmem_ctx_default) {
         plugin.refuse_("shmem_ctx_destroy", "SHMEM_CTX_DEFAULT cannot be destroyed");
     }
-    plugin.destroy_context_(OURS(context));
+    plugin.destroy_context_(PLUGIN_CONTEXT(context));
 }
 
 #define TRANSFER(name)                                                                             \
     static int name(shmem_ctx_t context, void *remote, size_t size, void *local, int pe)           \
     {                                                                                              \
-        plugin.name##_(OURS(context), remote, size, local, pe, true);                              \
+        plugin.name##_(PLUGIN_CONTEXT(context), remote, size, local, pe, true);                              \
         return OSHMEM_SUCCESS;                                                                     \
     }                                                                                              \
     static int name##_nb(shmem_ctx_t context, void *remote, size_t size, void *local, int pe, void **handle) \
     {                                                                                              \
         (void) handle;                                                                             \
-        plugin.name##_(OURS(context), remote, size, local, pe, false);                             \
+        plugin.name##_(PLUGIN_CONTEXT(context), remote, size, local, pe, false);                             \
         return OSHMEM_SUCCESS;                                                                     \
     }
 TRANSFER(put)
@@ -114,20 +115,20 @@ static int put_to_all(void *target, const void *source, size_t size, long *count
 {
     for (int me = host.shmem_my_pe(), pes = host.shmem_n_pes(), step = 0; step < pes; step++) {
         int pe = (me + step) % pes;
-        plugin.put_signal_(OURS(*host.oshmem_ctx_default), (char *) target + me * size, size, (char *) source + pe * size, counter, 1, true, pe, false);
+        plugin.put_signal_(PLUGIN_CONTEXT(*host.oshmem_ctx_default), (char *) target + me * size, size, (char *) source + pe * size, counter, 1, true, pe, false);
     }
     return OSHMEM_SUCCESS;
 }
 
 static int fence(shmem_ctx_t context)
 {
-    plugin.fence_(OURS(context));
+    plugin.fence_(PLUGIN_CONTEXT(context));
     return OSHMEM_SUCCESS;
 }
 
 static int quiet(shmem_ctx_t context)
 {
-    plugin.quiet_(OURS(context));
+    plugin.quiet_(PLUGIN_CONTEXT(context));
     return OSHMEM_SUCCESS;
 }
 
@@ -150,7 +151,8 @@ static int test(void *address, int comparison, void *value, int type, int *holds
     return test_with_progress(address, comparison, value, type, holds);
 }
 
-/* For the host's own collectives. It uses tag 0 of this communicator for keys. */
+/* Open MPI's OpenSHMEM collectives use spml_send and spml_recv. Its exchange of memory keys takes tag 0 of
+ * the same communicator. */
 enum { MESSAGE_TAG = 1 };
 
 static int send_message(void *bytes, size_t size, int pe, mca_spml_base_put_mode_t mode)
@@ -164,7 +166,7 @@ static int receive_message(void *bytes, size_t size, int pe)
     return host.PMPI_Recv(bytes, size, (MPI_Datatype) host.ompi_mpi_byte, pe, MESSAGE_TAG, *host.oshmem_comm_world, MPI_STATUS_IGNORE);
 }
 
-/* The host calls this only if its `spml` parameter names us. */
+/* Open MPI calls this only if the `spml` parameter names uct. */
 static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool threads)
 {
     static mca_spml_base_module_t module;
@@ -173,10 +175,10 @@ static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool t
 #define BIND_HOSTS(name) host.name = host_need(#name);
     PLUGIN_FUNCTIONS(BIND_OURS)
     HOST_SYMBOLS(BIND_HOSTS)
-    plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, name_call});
+    plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, calling_routine});
     create_context(0, host.oshmem_ctx_default);
     module = (mca_spml_base_module_t){
-        /* The first argument's type changed within 4.1. */
+        /* The casts are needed because the first parameter's type changed between releases of 4.1. */
         .spml_add_procs = (mca_spml_base_module_add_procs_fn_t) add_procs,
         .spml_del_procs = (mca_spml_base_module_del_procs_fn_t) del_procs,
         .spml_enable = enable,
@@ -210,7 +212,7 @@ static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool t
 
 static int finalize(void)
 {
-    plugin.destroy_context_(OURS(*host.oshmem_ctx_default));
+    plugin.destroy_context_(PLUGIN_CONTEXT(*host.oshmem_ctx_default));
     *host.oshmem_ctx_default = NULL;
     plugin.close_();
     return OSHMEM_SUCCESS;

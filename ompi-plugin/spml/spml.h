@@ -24,6 +24,7 @@
     X(oshmem_shmem_allgather) X(shmem_addr_accessible) X(shmem_my_pe) X(shmem_n_pes)               \
     X(opal_progress) X(PMPI_Send) X(PMPI_Recv) X(ompi_mpi_byte)
 
+/* Each member ends in an underscore, because `register` is a keyword. */
 static struct {
 #define MEMBER(name) __typeof__(mca_spml_uct_##name) *name##_;
     PLUGIN_FUNCTIONS(MEMBER)
@@ -33,4 +34,4 @@ static struct {
     HOST_SYMBOLS(POINTER_TO)
 } host;
 
-#define OURS(context) ((struct spml_uct_context *) (context))
+#define PLUGIN_CONTEXT(context) ((struct spml_uct_context *) (context))

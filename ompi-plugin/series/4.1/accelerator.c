@@ -1,8 +1,9 @@
 /* Open MPI 4.1 has no accelerator framework, and never hands this BTL a buffer in GPU memory. */
 #include "btl/host.h"
 
-static const uintptr_t nothing;
-struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &nothing};
+/* Rust compares *check_addr with without_devices, and skips the check for GPU memory if they are equal. */
+static const uintptr_t no_check_addr;
+struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &no_check_addr};
 
 void accelerator_bind(void)
 {

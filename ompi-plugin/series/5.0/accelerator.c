@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-static const uintptr_t nothing;
-struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &nothing};
+/* Rust compares *check_addr with without_devices, and skips the check for GPU memory if they are equal. */
+static const uintptr_t no_check_addr;
+struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &no_check_addr};
 
 void accelerator_bind(void)
 {
@@ -24,6 +25,6 @@ bool btl_uct_shim_is_on_device(const void *buffer)
 
 int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
 {
-    opal_accelerator_transfer_type_t way = btl_uct_shim_is_on_device(to) ? MCA_ACCELERATOR_TRANSFER_HTOD : MCA_ACCELERATOR_TRANSFER_DTOH;
-    return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len, way);
+    opal_accelerator_transfer_type_t direction = btl_uct_shim_is_on_device(to) ? MCA_ACCELERATOR_TRANSFER_HTOD : MCA_ACCELERATOR_TRANSFER_DTOH;
+    return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len, direction);
 }

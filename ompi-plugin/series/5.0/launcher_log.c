@@ -1,7 +1,7 @@
 /* Messages for the user that mpirun prints. */
 #include "btl/host.h"
 
-/* The launcher prints only the first message of each topic. */
+/* With PMIX_LOG_AGG, mpirun prints only the job's first message on each topic. */
 bool launcher_log(const char *topic, char *message)
 {
     pmix_info_t text = {.key = PMIX_LOG_STDERR, .value = {.type = PMIX_STRING, .data.string = message}};

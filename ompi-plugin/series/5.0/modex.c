@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len)
+bool btl_uct_shim_publish(const char *key, const uint8_t *address, size_t len)
 {
-    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {.bytes = (char *) card, .size = len}};
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {.bytes = (char *) address, .size = len}};
     return PMIX_SUCCESS == host.PMIx_Put(PMIX_GLOBAL, key, &value);
 }
 
@@ -19,10 +19,10 @@ uint8_t *btl_uct_shim_look_up(const char *key, struct btl_uct_name name, bool ma
     if (PMIX_SUCCESS != host.PMIx_Get(&process, key, may_wait ? NULL : &cached, !may_wait, &value) || !value) {
         return NULL;
     }
-    uint8_t *card = (uint8_t *) value->data.bo.bytes;
+    uint8_t *address = (uint8_t *) value->data.bo.bytes;
     *len = value->data.bo.size;
     free(value);
-    return card;
+    return address;
 }
 
 uint32_t modex_job_size(void)

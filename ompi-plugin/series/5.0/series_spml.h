@@ -1,11 +1,11 @@
-/* The spml functions that Open MPI 5.0 adds for OpenSHMEM 1.5. */
+/* The spml functions that Open MPI 5.0 is_signal_add for OpenSHMEM 1.5. */
 #pragma once
 
 #include "spml/spml.h"
 
 #include <stdio.h>
 
-static bool adds(int op)
+static bool is_signal_add(int op)
 {
     if (op != SHMEM_SIGNAL_ADD && op != SHMEM_SIGNAL_SET) {
         char why[100];
@@ -18,20 +18,21 @@ static bool adds(int op)
 #define PUT_SIGNAL(name, blocking)                                                                 \
     static int name(shmem_ctx_t context, void *target, size_t size, void *source, uint64_t *signal, uint64_t value, int op, int pe) \
     {                                                                                              \
-        plugin.put_signal_(OURS(context), target, size, source, signal, value, adds(op), pe, blocking); \
+        plugin.put_signal_(PLUGIN_CONTEXT(context), target, size, source, signal, value, is_signal_add(op), pe, blocking); \
         return OSHMEM_SUCCESS;                                                                     \
     }
 PUT_SIGNAL(put_signal, true)
 PUT_SIGNAL(put_signal_nb, false)
 
-/* What spml/ucx lacks too. The caller cleans up its arguments, so one function serves many slots. */
-static int lacking(void)
+/* For the team routines, which spml/ucx lacks too. One function can stand in for any signature, because in
+ * the C calling convention the caller removes the arguments. */
+static int return_not_implemented(void)
 {
     return OSHMEM_ERR_NOT_IMPLEMENTED;
 }
 
-/* For the calls whose result has no room for an error. */
-static void lacking_and_mute(void)
+/* For the routines that have no way to return an error to the program. */
+static void abort_not_implemented(void)
 {
     plugin.refuse_("A wait or test on several variables", "spml/uct does not implement it");
 }
@@ -41,9 +42,9 @@ static inline void series_fill_spml(mca_spml_base_module_t *module)
     module->spml_put_signal = put_signal;
     module->spml_put_signal_nb = put_signal_nb;
 #define FILL(slot, function) module->spml_##slot = (__typeof__(module->spml_##slot)) (void (*)(void)) function;
-#define MUTE(slot) FILL(slot, lacking_and_mute) FILL(slot##_vector, lacking_and_mute)
-#define TEAM(slot) FILL(team_##slot, lacking)
-    MUTE(wait_until_all) MUTE(wait_until_any) MUTE(wait_until_some) MUTE(test_all) MUTE(test_any) MUTE(test_some)
+#define ABORTS(slot) FILL(slot, abort_not_implemented) FILL(slot##_vector, abort_not_implemented)
+#define TEAM(slot) FILL(team_##slot, return_not_implemented)
+    ABORTS(wait_until_all) ABORTS(wait_until_any) ABORTS(wait_until_some) ABORTS(test_all) ABORTS(test_any) ABORTS(test_some)
     TEAM(sync) TEAM(my_pe) TEAM(n_pes) TEAM(get_config) TEAM(translate_pe) TEAM(split_strided) TEAM(split_2d) TEAM(destroy)
     TEAM(get) TEAM(create_ctx) TEAM(alltoall) TEAM(alltoalls) TEAM(broadcast) TEAM(collect) TEAM(fcollect) TEAM(reduce)
 }
