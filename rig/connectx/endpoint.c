@@ -67,6 +67,7 @@ ucs_status_t endpoint_admit(struct endpoint *ep, bool is_message)
         ep->has_asked = true;
         endpoint_post(ep, request);
     }
+    counts.empty_windows += is_message && ep->window == 0;
     return UCS_OK;
 }
 
@@ -173,6 +174,7 @@ static void complete_first(struct endpoint *ep, ucs_status_t status)
 {
     struct work *work = STAILQ_FIRST(&ep->work);
     STAILQ_REMOVE_HEAD(&ep->work, link);
+    ep->iface->completions++;
     if (--ep->queued == 0) {
         give_back_dci(ep);
     }
@@ -225,6 +227,7 @@ static ucs_status_t add_pending(uct_ep_h any, uct_pending_req_t *request, unsign
     if (!ep->pending && has_resources(ep)) {
         return UCS_ERR_BUSY;
     }
+    ep->completions_seen = ep->iface->completions;
     *ep->pending_end = request;
     ep->pending_end = next_of(request);
     *ep->pending_end = NULL;
@@ -243,11 +246,15 @@ static void purge_pending(uct_ep_h any, uct_pending_purge_callback_t callback, v
     }
 }
 
+/* As in UCX, an endpoint that holds an initiator has a turn after any completion on its interface,
+ * with credit or without. It gives the initiator back if its last request leaves nothing in flight. */
 static unsigned dispatch_pending(struct endpoint *ep)
 {
     unsigned count = 0;
+    bool has_turn = ep->has_dci && ep->queued < SEND_QUEUE && ep->completions_seen != ep->iface->completions;
+    ep->completions_seen = ep->iface->completions;
     ep->iface->is_dispatching = true;
-    for (uct_pending_req_t *request; (request = ep->pending) && !ep->has_failed && has_resources(ep); count++) {
+    for (uct_pending_req_t *request; (request = ep->pending) && !ep->has_failed && (has_turn || has_resources(ep)); count++) {
         /* The callback may free its request, so it is out of the queue meanwhile. */
         remove_first_pending(ep, *next_of(request));
         if (request->func(request) != UCS_OK) {
@@ -256,6 +263,9 @@ static unsigned dispatch_pending(struct endpoint *ep)
             }
             ep->pending = request;
             break;
+        }
+        if (!ep->pending && !ep->queued) {
+            give_back_dci(ep);
         }
     }
     ep->iface->is_dispatching = false;

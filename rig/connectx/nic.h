@@ -43,7 +43,8 @@ enum transport { DC, RC, UD };
 /* domain.c: the component, its devices and their registrations */
 
 #define COUNTERS(X) \
-    X(frames) X(puts) X(gets) X(atomics) X(refusals) X(not_ready) X(grants) X(dci_waits) X(joins) X(registrations)
+    X(frames) X(puts) X(gets) X(atomics) X(refusals) X(not_ready) X(grants) X(dci_waits) X(joins) \
+    X(registrations) X(empty_windows)
 #define FIELD(name) atomic_long name;
 extern struct counts {
     COUNTERS(FIELD)
@@ -120,7 +121,7 @@ struct iface {
     int event_fd, window, free_dcis, delay, refuse;
     unsigned seed;
     uint32_t endpoints_made;
-    long polls;
+    long polls, completions;
     bool is_progressing, is_dispatching;
     /* The caller's thread and the NIC's own take turns. */
     pthread_mutex_t lock;
@@ -182,6 +183,8 @@ struct endpoint {
     /* The first operation that has not left, and the first that has not landed. */
     struct work *unsent, *unlanded;
     uct_pending_req_t *pending, **pending_end;
+    /* The interface's completions when its pending requests last had their turn, or began to wait. */
+    long completions_seen;
     TAILQ_ENTRY(endpoint) link;
 };
 
