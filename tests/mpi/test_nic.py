@@ -5,6 +5,7 @@ from typing import Unpack
 import pytest
 
 from rig import Fabric, Result
+from rig.job import Settings
 from tests.mpi.harness import (
     ACCUMULATES_BY_ATOMICS,
     NICS,
@@ -102,6 +103,19 @@ def test_senders_overrun_one_receive_queue(site: Site) -> None:
 def test_more_peers_than_initiators(site: Site) -> None:
     line = "contained busy_links"
     passes(site, line, "sends", "dci_waits", ranks=6, mca=ONLY_THE_NIC, env={"NIC_DCIS": 2})
+
+
+@on([Fabric.DC])
+@pytest.mark.parametrize("case", ["burst", "trickle"])
+def test_peers_that_grant_no_credit_leave_the_initiators_to_others(site: Site, case: str) -> None:
+    busy = range(2, 5)
+    env = {"NIC_DCIS": len(busy) - 1, "NIC_DELAY": 2}
+    # Rank 0 polls a fixed number of times, and would give its core away at each.
+    mca: Settings = {**ONLY_THE_NIC, "mpi_yield_when_idle": 0}
+    result = site.passes(f"no_credit {case}", "sends queued", ranks=busy.stop, mca=mca, env=env)
+    assert_lane(result, f"messages {site.lane}")
+    assert result.nic["empty_windows"] >= len(busy), str(result)
+    assert all(result.counts[rank]["receives"] >= 600 for rank in busy), str(result)
 
 
 @on(NICS)
