@@ -19,7 +19,7 @@ OLD_RUST = $(BTL_UCT_CACHE)/rust-$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p
 PYTHON := '$(BTL_UCT_CACHE)/venv/bin/python'
 
 # These targets install the system packages that they need. Any other asks first.
-UNASKED := demo test% lint conformance soak bench race schedules loom fuzz old-rust
+UNASKED := demo test% lint conformance soak bench race asan schedules loom fuzz old-rust
 export ASK_FIRST ?= $(if $(filter $(UNASKED),$(MAKECMDGOALS)),,yes)
 
 MAKEFLAGS += --no-print-directory
@@ -27,7 +27,7 @@ MAKEFLAGS += --no-print-directory
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
 .PHONY: help demo plugin plugins install uninstall deb dist test test-all lint test-mpi test-verbs \
-	conformance soak bench race schedules loom fuzz old-rust header clean toolchain mpi own hosts
+	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
@@ -39,7 +39,7 @@ plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HE
 	@set -e; OMPI_CFLAGS=$$(scripts/ompi-cflags '$(OMPI)' '$(MPICC)' '$(OMPI_HEADERS)'); export OMPI_CFLAGS; \
 	$(CARGO) build --profile $(PROFILE) --locked --target-dir '$(CARGO_TARGET_DIR)' --features ompi-$(subst .,-,$(OMPI)); \
 	mkdir -p '$(PLUGIN)'; \
-	install -C -m 644 '$(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
+	install -C -m 644 '$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/$(PROFILE:dev=debug)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
 	CC='$(CC)' scripts/build-components '$(PLUGIN)'
 
 plugins: ## Build the plugin for both series
@@ -66,7 +66,7 @@ test-all: test hosts plugins ## The same, then every other host and tool: all th
 	$(PYTHON) -m pytest --hosts others
 	$(PYTHON) -m pytest tests/verbs -m short
 	$(PYTHON) -m tests.conformance --quick
-	$(MAKE) race loom fuzz old-rust FUZZ_SECONDS=10
+	$(MAKE) race asan loom fuzz old-rust FUZZ_SECONDS=10
 
 lint: toolchain ## Check the Rust, C, shell and Python
 	@$(NEED) debian12 venv lint
@@ -100,6 +100,11 @@ bench: ## Compare with Open MPI's other transports; BENCH_ARGS=
 
 race: toolchain hosts ## Look for data races
 	scripts/race-check
+
+asan: toolchain ## Run the C programs with the plugin under AddressSanitizer
+	@$(NEED) debian12 conda venv
+	scripts/build-asan
+	$(PYTHON) -m pytest tests/asan
 
 schedules: toolchain ## Simulate every collective for 1 to 1,025 ranks and each root
 	EVERY_SCHEDULE=1 $(CARGO) test --locked --release --test schedule

@@ -34,6 +34,8 @@ class Host:
     """A Debian tree whose /usr and /etc replace the machine's while the host's programs run."""
     plugins: Path = field(default=ROOT / "target" / "plugin", repr=False)
     """The build that its jobs load: a folder with one of plugins for each series."""
+    cflags: tuple[str, ...] = ()
+    """Added to the flags of whatever is compiled for it."""
 
     def __str__(self) -> str:
         return self.name
@@ -89,7 +91,7 @@ class Host:
         program.parent.mkdir(parents=True, exist_ok=True)
         partial = program.with_suffix(f".{os.getpid()}")
         compiler = "oshcc" if b"<shmem.h>" in sources[0].read_bytes() else "mpicc"
-        command = self.enter([self.tool(compiler), *sources, "-o", partial, *flags])
+        command = self.enter([self.tool(compiler), *sources, "-o", partial, *flags, *self.cflags])
         built = subprocess.run(command, env=self.environment(), capture_output=True, text=True)
         if built.returncode != 0:
             raise RigError(f"{source} does not build for {self}:\n{built.stderr}")
