@@ -104,6 +104,7 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
     /* A tool can change the btl list through MPI_T after the components have registered. Open MPI has then
      * deregistered the btl_uct_* parameters, and crashes on a synonym that reuses such a name, so none is
      * added here.
+     * Versions: 4.1 and 5.0.
      * Test: test_chosen_through_the_tool_interface in tests/mpi/test_loading.py. */
     if (!instance->is_registered) {
         register_variables(instance);
@@ -127,7 +128,7 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
 }
 
 /* `progress_threads` is ignored, because Open MPI 4.1 always passes true. A progress thread that really
- * starts sets opal_uses_threads, which src/ompi follows. */
+ * starts sets opal_uses_threads, which src/ompi/runtime/threads.rs follows. */
 #define ENTRY_POINTS(instance)                                                                     \
     static int register_##instance(void)                                                           \
     {                                                                                              \

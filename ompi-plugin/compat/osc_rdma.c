@@ -1,4 +1,4 @@
-/* The C half of the workarounds for osc/rdma. src/ompi/compat decides which of them a job needs. */
+/* The C half of the workarounds for osc/rdma. src/ompi/compat/osc_rdma.rs picks those that a job needs. */
 #include "compat/osc_rdma.h"
 
 #include "ompi_config.h"
