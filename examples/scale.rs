@@ -8,8 +8,9 @@ mod allocator;
 #[path = "../tests/support/job.rs"]
 mod job;
 
-use btl_uct::engine::Message;
-use btl_uct::uct::Span;
+use btl_uct::engine::{Completion, Outgoing, SendMode};
+use btl_uct::mem::Lent;
+use btl_uct::proto::wire::{AmId, Client};
 use job::Job;
 use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,10 +27,10 @@ fn job_with(domains: &str, idle: usize) -> (Job, isize) {
     let rank = &job.ranks[0];
     let usage = allocator::usage_of(|| {
         (2..idle + 2).for_each(|other| drop(rank.peer(other)));
-        let message =
-            Message { tag: 0, head: Span::EMPTY, body: Span::EMPTY, weight: 0, token: () };
+        let (id, completion) = (AmId { client: Client::Btl, tag: 0 }, Completion::new(|_| {}));
+        let message = Outgoing { id, head: Lent::EMPTY, body: Lent::EMPTY, weight: 0, completion };
         let peer = rank.peer(1);
-        rank.engine.with_context(|context| context.send(&peer, message, false));
+        rank.engine.with_context(|context| context.am.send(&peer, message, SendMode::Now));
         job.run_until(|| job.ranks[1].log.received.load(Relaxed) == 1);
     });
     (job, usage.bytes)

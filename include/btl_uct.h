@@ -1,4 +1,4 @@
-// Written by cbindgen from src/abi. To update it, run `make header`.
+// Written by cbindgen from src/ompi. To update it, run `make header`.
 
 #pragma once
 
@@ -15,14 +15,12 @@ typedef struct opal_bitmap_t opal_bitmap_t;
 typedef struct opal_convertor_t opal_convertor_t;
 typedef struct opal_proc_t opal_proc_t;
 
-#define BTL_UCT_PARAMETERS 12
-
-// Room for the list item at the start of a descriptor, in any build. The host never touches it.
+// Room for the list item at the start of a descriptor, in any build. Open MPI never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128
 
-#define BTL_UCT_SUCCESS 0
+#define BTL_UCT_PARAMETERS 12
 
-#define BTL_UCT_ERROR -1
+#define BTL_UCT_SUCCESS 0
 
 #define BTL_UCT_ERR_OUT_OF_RESOURCE -2
 
@@ -91,12 +89,68 @@ enum spml_uct_atomic {
   SPML_UCT_ATOMIC_COMPARE_SWAP,
 };
 
+// One communicator's state. MPI lets one thread at a time be in a blocking collective on it.
 struct coll_uct_team;
 
-// One of a process's UCT workers: a context, or the one-sided service.
-struct PortId;
+struct MemoryHooks;
 
 struct spml_uct_context;
+
+// One of a process's UCT workers: a context, or the one-sided service.
+struct WorkerId;
+
+// The numbers in a module, from `btl_eager_limit` on.
+struct btl_uct_module_limits {
+  size_t eager_limit;
+  size_t rndv_eager_limit;
+  size_t max_send_size;
+  size_t rdma_pipeline_send_length;
+  size_t rdma_pipeline_frag_size;
+  size_t min_rdma_pipeline_size;
+  uint32_t exclusivity;
+  uint32_t latency;
+  uint32_t bandwidth;
+  uint32_t flags;
+  uint32_t atomic_flags;
+  size_t registration_handle_size;
+  size_t get_limit;
+  size_t get_alignment;
+  size_t put_limit;
+  size_t put_alignment;
+  size_t get_local_registration_threshold;
+  size_t put_local_registration_threshold;
+};
+
+// A process, as its launcher names it.
+struct btl_uct_name {
+  uint32_t job;
+  uint32_t rank;
+};
+
+// What the shim knows of the job.
+struct btl_uct_job {
+  struct btl_uct_name name;
+  const char *host_name;
+  const char *host_version;
+  // The folder of Open MPI's own components.
+  const char *host_components;
+  // The value of the `btl` parameter, and the name under which we were loaded.
+  const char *btl_list;
+  const char *component_name;
+  uint32_t ranks;
+  uint32_t local_ranks;
+  bool threads;
+};
+
+typedef void (*btl_uct_error_callback)(mca_btl_base_module_t*, int32_t, opal_proc_t*, char*);
+
+typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
+                                      mca_btl_base_endpoint_t*,
+                                      void*,
+                                      mca_btl_base_registration_handle_t*,
+                                      void*,
+                                      void*,
+                                      int);
 
 // A parameter as the user typed it, and its default.
 struct coll_uct_value {
@@ -133,59 +187,6 @@ struct coll_uct_request {
   void (*complete)(struct coll_uct_request*);
 };
 
-// The numbers in a module, from `btl_eager_limit` on.
-struct btl_uct_module_limits {
-  size_t eager_limit;
-  size_t rndv_eager_limit;
-  size_t max_send_size;
-  size_t rdma_pipeline_send_length;
-  size_t rdma_pipeline_frag_size;
-  size_t min_rdma_pipeline_size;
-  uint32_t exclusivity;
-  uint32_t latency;
-  uint32_t bandwidth;
-  uint32_t flags;
-  uint32_t atomic_flags;
-  size_t registration_handle_size;
-  size_t get_limit;
-  size_t get_alignment;
-  size_t put_limit;
-  size_t put_alignment;
-  size_t get_local_registration_threshold;
-  size_t put_local_registration_threshold;
-};
-
-// A process, as its launcher names it.
-struct btl_uct_name {
-  uint32_t job;
-  uint32_t rank;
-};
-
-// What the shim knows of the job.
-struct btl_uct_job {
-  struct btl_uct_name name;
-  const char *host_name;
-  const char *host_version;
-  // The folder of the host's own components.
-  const char *host_components;
-  // The value of the `btl` parameter, and the name under which we were loaded.
-  const char *btl_list;
-  const char *component_name;
-  uint32_t ranks;
-  uint32_t local_ranks;
-  bool threads;
-};
-
-typedef void (*btl_uct_error_callback)(mca_btl_base_module_t*, int32_t, opal_proc_t*, char*);
-
-typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
-                                      mca_btl_base_endpoint_t*,
-                                      void*,
-                                      mca_btl_base_registration_handle_t*,
-                                      void*,
-                                      void*,
-                                      int);
-
 // A parameter or a counter.
 struct btl_uct_description {
   const char *name;
@@ -196,25 +197,25 @@ struct btl_uct_description {
   uint8_t level;
 };
 
-// What the shim lends us of the host's OpenSHMEM.
+// The functions of Open MPI's OpenSHMEM that we call.
 struct spml_uct_host {
   // Gathers so many bytes from each PE.
   int (*allgather)(void*, void*, int);
-  // Has the host pass a PE's key for an address to [`mca_spml_uct_learn_key`].
+  // Has Open MPI pass a PE's key for an address to [`mca_spml_uct_learn_key`].
   int (*fetch_key)(const void*, int);
   // The OpenSHMEM routine that the program is in, or null.
-  const char *(*name_call)(void);
+  const char *(*calling_routine)(void);
 };
 
 // Tells without a call that no buffer can be on a device.
 struct btl_uct_accelerator {
-  // Where the host keeps its function that asks where a buffer is.
+  // Where Open MPI keeps its function that asks where a buffer is.
   const size_t *check_addr;
   // That function in a job without an accelerator, and otherwise 0.
   size_t without_devices;
 };
 
-// Room for the host's `mca_btl_base_component_t`, which the shim fills in when the library loads.
+// Room for Open MPI's `mca_btl_base_component_t`, which the shim fills in when the library loads.
 // It is defined here because the linker exports only what Rust defines.
 struct btl_uct_component_storage {
   uint64_t words[35];
@@ -258,87 +259,41 @@ struct btl_uct_descriptor_fields {
 
 
 
-// Returns the priority, and at 0 opens nothing. Call it before the launcher's exchange of addresses.
-// A fault ends the process.
-int mca_coll_uct_open(const struct coll_uct_parameters *parameters,
-                      bool is_listed);
 
-// No team is used afterwards.
-void mca_coll_uct_close(void);
-
-// Null if `number`, which is the same on all of the communicator's ranks, is past the limit.
-// `world_rank` takes `communicator` and one of its ranks, for as long as the team lives.
-struct coll_uct_team *mca_coll_uct_join(uint32_t number,
-                                        int rank,
-                                        int ranks,
-                                        void *communicator,
-                                        int (*world_rank)(void*, int));
-
-// Call it before the communicator's number is free for another.
-void mca_coll_uct_leave(struct coll_uct_team *team);
-
-// Whether a call is for us. It looks at neither buffer, and all ranks answer alike.
-bool mca_coll_uct_takes(const struct coll_uct_team *team, const struct coll_uct_call *call);
-
-// Does a call that we take. With a request it only starts it, and has read the input when it returns.
-void mca_coll_uct_run(const struct coll_uct_team *team,
-                      const struct coll_uct_call *call,
-                      struct coll_uct_request *request);
 
 // Makes a stub's component struct work as this library's own.
 void mca_btl_uct_adopt(mca_btl_base_component_3_0_0_t *component);
 
-// Opens the lanes and publishes their addresses. False if the BTL has no part in this job. A fault
+// Opens the lanes and publishes their addresses. False if the BTL has no part in this job. An error
 // ends the process if the `btl` list names the BTL.
 bool mca_btl_uct_open(mca_btl_base_module_t *module,
                       struct btl_uct_module_limits *module_limits,
                       const struct btl_uct_job *job);
 
-int mca_btl_uct_component_progress(void);
-
-int mca_btl_uct_register_error(mca_btl_base_module_t *_module, btl_uct_error_callback callback);
+int mca_btl_uct_register_error(mca_btl_base_module_t *module, btl_uct_error_callback callback);
 
 int mca_btl_uct_finalize(mca_btl_base_module_t *_module);
 
 // Sets the defaults, but for the flags. A 0 is filled in from the lanes when the module opens.
 void mca_btl_uct_default_limits(struct btl_uct_module_limits *limits);
 
-// Returns null while too much is queued for the peer.
-mca_btl_base_descriptor_t *mca_btl_uct_alloc(mca_btl_base_module_t *_module,
-                                             mca_btl_base_endpoint_t *endpoint,
-                                             uint8_t _order,
-                                             size_t size,
-                                             uint32_t flags);
+// A peer that no lane reaches gets a null endpoint, so that another BTL can take it.
+int mca_btl_uct_add_procs(mca_btl_base_module_t *_module,
+                          size_t count,
+                          opal_proc_t **processes,
+                          mca_btl_base_endpoint_t **endpoints,
+                          opal_bitmap_t *reachable);
 
-int mca_btl_uct_free(mca_btl_base_module_t *_module, mca_btl_base_descriptor_t *descriptor);
+// The peers are free to exit from now on; their endpoints are closed when they do.
+int mca_btl_uct_del_procs(mca_btl_base_module_t *_module,
+                          size_t count,
+                          opal_proc_t **_processes,
+                          mca_btl_base_endpoint_t **endpoints);
 
-// Contiguous data stays where it is, as a second segment.
-mca_btl_base_descriptor_t *mca_btl_uct_prepare_src(mca_btl_base_module_t *_module,
-                                                   mca_btl_base_endpoint_t *endpoint,
-                                                   opal_convertor_t *convertor,
-                                                   uint8_t _order,
-                                                   size_t reserve,
-                                                   size_t *size,
-                                                   uint32_t flags);
-
-// Returns 1 if the message has left and no callback follows, and otherwise 0.
-int mca_btl_uct_send(mca_btl_base_module_t *_module,
-                     mca_btl_base_endpoint_t *endpoint,
-                     mca_btl_base_descriptor_t *descriptor,
-                     uint8_t tag);
-
-// Returns 0 if the message has left. If not, the convertor has not moved, and `descriptor`, unless
-// null, gets one to send it with, or null.
-int mca_btl_uct_sendi(mca_btl_base_module_t *module,
+// Prints the route to one peer, or with a null endpoint to all, and the counts.
+void mca_btl_uct_dump(mca_btl_base_module_t *_module,
                       mca_btl_base_endpoint_t *endpoint,
-                      opal_convertor_t *convertor,
-                      void *header,
-                      size_t header_size,
-                      size_t payload_size,
-                      uint8_t order,
-                      uint32_t flags,
-                      uint8_t tag,
-                      mca_btl_base_descriptor_t **descriptor);
+                      int _verbose);
 
 // Only pml/ob1 asks for exactly `REMOTE_READ`, for a long message. Null then makes it send frames.
 mca_btl_base_registration_handle_t *mca_btl_uct_reg_mem(mca_btl_base_module_t *_module,
@@ -416,37 +371,85 @@ int mca_btl_uct_acswap(mca_btl_base_module_t *_module,
                        void *context,
                        void *data);
 
-// Waits for the operations of every thread, to every peer.
+// Waits for the operations on windows, of every thread and to every peer.
 int mca_btl_uct_flush(mca_btl_base_module_t *_module, mca_btl_base_endpoint_t *_endpoint);
 
-struct btl_uct_description mca_btl_uct_parameter(size_t index);
+// Returns null while too much is queued for the peer.
+mca_btl_base_descriptor_t *mca_btl_uct_alloc(mca_btl_base_module_t *_module,
+                                             mca_btl_base_endpoint_t *endpoint,
+                                             uint8_t _order,
+                                             size_t size,
+                                             uint32_t flags);
 
-// A peer that no lane reaches gets a null endpoint, so that another BTL can take it.
-int mca_btl_uct_add_procs(mca_btl_base_module_t *_module,
-                          size_t count,
-                          opal_proc_t **processes,
-                          mca_btl_base_endpoint_t **endpoints,
-                          opal_bitmap_t *reachable);
+int mca_btl_uct_free(mca_btl_base_module_t *_module, mca_btl_base_descriptor_t *descriptor);
 
-// The peers are free to exit from now on; their links are closed when they do.
-int mca_btl_uct_del_procs(mca_btl_base_module_t *_module,
-                          size_t count,
-                          opal_proc_t **_processes,
-                          mca_btl_base_endpoint_t **endpoints);
+// Contiguous data stays where it is, as a second segment.
+mca_btl_base_descriptor_t *mca_btl_uct_prepare_src(mca_btl_base_module_t *_module,
+                                                   mca_btl_base_endpoint_t *endpoint,
+                                                   opal_convertor_t *convertor,
+                                                   uint8_t _order,
+                                                   size_t reserve,
+                                                   size_t *size,
+                                                   uint32_t flags);
 
-// Prints the route to one peer, or with a null endpoint to all, and the counts.
-void mca_btl_uct_dump(mca_btl_base_module_t *_module,
+// Returns 1 if the message has left and no callback follows, and otherwise 0.
+int mca_btl_uct_send(mca_btl_base_module_t *_module,
+                     mca_btl_base_endpoint_t *endpoint,
+                     mca_btl_base_descriptor_t *descriptor,
+                     uint8_t tag);
+
+// Returns 0 if the message has left. If not, the convertor has not moved, and `descriptor`, unless
+// null, gets one to send it with, or null.
+int mca_btl_uct_sendi(mca_btl_base_module_t *module,
                       mca_btl_base_endpoint_t *endpoint,
-                      int _verbose);
+                      opal_convertor_t *convertor,
+                      void *header,
+                      size_t header_size,
+                      size_t payload_size,
+                      uint8_t order,
+                      uint32_t flags,
+                      uint8_t tag,
+                      mca_btl_base_descriptor_t **descriptor);
+
+// Returns the priority, and at 0 opens nothing. Call it before the launcher's exchange of addresses.
+// An error ends the process.
+int mca_coll_uct_open(const struct coll_uct_parameters *parameters,
+                      bool is_listed);
+
+// No team is used afterwards.
+void mca_coll_uct_close(void);
+
+// Null if `number`, which is the same on all of the communicator's ranks, is past the limit.
+// `world_rank` takes `communicator` and one of its ranks, for as long as the team lives.
+struct coll_uct_team *mca_coll_uct_join(uint32_t number,
+                                        int rank,
+                                        int ranks,
+                                        void *communicator,
+                                        int (*world_rank)(void*, int));
+
+// Call it before the communicator's number is free for another.
+void mca_coll_uct_leave(struct coll_uct_team *team);
+
+// Whether a call is for us. It looks at neither buffer, and all ranks answer alike.
+bool mca_coll_uct_takes(const struct coll_uct_team *team, const struct coll_uct_call *call);
+
+// Does a call that we take. With a request it only starts it, and has read the input when it returns.
+void mca_coll_uct_run(const struct coll_uct_team *team,
+                      const struct coll_uct_call *call,
+                      struct coll_uct_request *request);
 
 // The name is null past the last counter.
 struct btl_uct_description mca_btl_uct_counter(size_t index);
 
 uint64_t mca_btl_uct_count(size_t index);
 
+struct btl_uct_description mca_btl_uct_parameter(size_t index);
+
+int mca_btl_uct_component_progress(void);
+
 extern void btl_uct_shim_adopt(mca_btl_base_component_3_0_0_t *component);
 
-// Calls the host's handler for `tag`. False if there is none.
+// Calls Open MPI's handler for `tag`. False if there is none.
 extern bool btl_uct_shim_deliver(uint8_t tag,
                                  const uint8_t *message,
                                  size_t len,
@@ -464,7 +467,7 @@ extern struct btl_uct_name btl_uct_shim_name(opal_proc_t *process);
 
 extern void btl_uct_shim_set_bit(opal_bitmap_t *bitmap, size_t index);
 
-extern bool btl_uct_shim_publish(const char *key, const uint8_t *card, size_t len);
+extern bool btl_uct_shim_publish(const char *key, const uint8_t *value, size_t len);
 
 // What a peer published, to be freed; or null. Unless it `may_wait`, only what is here already.
 extern uint8_t *btl_uct_shim_look_up(const char *key,
@@ -485,27 +488,27 @@ extern bool btl_uct_shim_parse_flags(const char *text, uint32_t *flags);
 // False if there is no such parameter.
 extern bool btl_uct_shim_set_osc_default(const char *name, uint64_t *value);
 
-// Copies between a device's memory and the host's. Returns the host's status.
+// Copies between a device's memory and Open MPI's. Returns Open MPI's status.
 extern int btl_uct_shim_device_copy(void *to, const void *from, size_t len);
 
 // Shows `text` at most once on a node for each topic.
 extern void btl_uct_shim_show(const char *topic, const char *text, bool ends_job);
 
-// Collective. A fault ends the process.
+// Collective. An error ends the process.
 void mca_spml_uct_open(struct spml_uct_host host);
 
 // Returns the key to give to other PEs, which lives until the close. The first segment is the heap,
 // and nothing is in it yet.
 const uint8_t *mca_spml_uct_register(void *start, size_t len, size_t *key_len);
 
-// Collective. The host's last quiet covers only the default context, so all PEs first finish the rest.
+// Collective. Open MPI's last quiet covers only the default context, so all PEs first finish the rest.
 void mca_spml_uct_deregister(void *start);
 
 // Segments count from 0, in order of registration.
 void mca_spml_uct_learn_key(uint32_t segment, int pe, const uint8_t *key, size_t len);
 
-// Before the host's last barrier: any PE that has passed it may close its engine.
-void mca_spml_uct_take_leave(void);
+// Call it before OpenSHMEM's last barrier: any PE that has passed that may close its engine.
+void mca_spml_uct_prepare_close(void);
 
 void mca_spml_uct_close(void);
 
@@ -557,8 +560,8 @@ void mca_spml_uct_put_signal(const struct spml_uct_context *context,
 // Where a PE's copy of a symmetric address is mapped, or null.
 void *mca_spml_uct_pointer(const void *address, int pe);
 
-// Stops the job unless a wait or a test could ever see another PE's store to `address`.
+// Ends the job unless a wait or a test could ever see another PE's store to `address`.
 void mca_spml_uct_check_wait(const void *address, int comparison, bool is_valid);
 
-// Stops the job with a message that names the running call.
-void mca_spml_uct_refuse(const char *what, const char *why);
+// Ends the job with a message that names the running routine.
+void mca_spml_uct_refuse(const char *routine, const char *why);

@@ -1,4 +1,4 @@
-//! The interleavings of an owner and a guest on a board, and of the two ends of a ring, whose
+//! The interleavings of an origin and a target in a split copy, and of the two ends of a ring, whose
 //! reader may be the helper thread on its way to sleep.
 //!
 //! Their source is compiled here with `loom` in the place of `std`, so the model needs no
@@ -9,19 +9,19 @@
 extern crate alloc;
 extern crate loom as std;
 
-#[path = "../src/engine/board.rs"]
-mod board;
-#[path = "../src/uct/ring.rs"]
+#[path = "../src/ring/protocol.rs"]
 mod ring;
+#[path = "../src/engine/rma/split_copy.rs"]
+mod split_copy;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use board::{SplitCopy, MAX_CHUNKS, SEQUENCE_END};
 use loom::cell::Cell;
 use loom::sync::atomic::{AtomicU64, Ordering};
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 use ring::Words;
+use split_copy::{MAX_CHUNKS, SEQUENCE_END, SplitCopy};
 
 const CHUNKS: usize = 3;
 
@@ -41,7 +41,7 @@ struct Page {
 }
 
 impl Page {
-    fn board(&self) -> SplitCopy<'_> {
+    fn split(&self) -> SplitCopy<'_> {
         SplitCopy { claims: &self.claims, finished: &self.finished }
     }
 
@@ -49,13 +49,13 @@ impl Page {
         self.copies[chunk].set(self.copies[chunk].get() + 1);
     }
 
-    /// The owner's part of an open turn. Returns its outcome.
-    fn work(&self, turn: u64) -> bool {
-        while let Some(chunk) = self.board().take_front(turn) {
+    /// The origin's part of an open sequence. Returns its outcome.
+    fn work(&self, sequence: u64) -> bool {
+        while let Some(chunk) = self.split().take_front(sequence) {
             self.copy(chunk);
         }
         loop {
-            match self.board().outcome(CHUNKS) {
+            match self.split().outcome(CHUNKS) {
                 Some(outcome) => return outcome,
                 None => thread::yield_now(),
             }
@@ -67,15 +67,19 @@ impl Page {
     }
 }
 
-/// Starts a guest, which returns the chunks that it took. It fails to copy `bad_chunk`.
-fn invite(page: &Rc<Page>, turn: u64, bad_chunk: Option<usize>) -> thread::JoinHandle<Vec<usize>> {
+/// Starts a target, which returns the chunks that it took. It fails to copy `bad_chunk`.
+fn start_target(
+    page: &Rc<Page>,
+    sequence: u64,
+    bad_chunk: Option<usize>,
+) -> thread::JoinHandle<Vec<usize>> {
     let page = page.clone();
     thread::spawn(move || {
         let copy = |&chunk: &usize| {
             page.copy(chunk);
-            page.board().finish(Some(chunk) != bad_chunk);
+            page.split().finish(Some(chunk) != bad_chunk);
         };
-        core::iter::from_fn(|| page.board().take_back(turn)).inspect(copy).collect()
+        core::iter::from_fn(|| page.split().take_back(sequence)).inspect(copy).collect()
     })
 }
 
@@ -83,67 +87,67 @@ fn invite(page: &Rc<Page>, turn: u64, bad_chunk: Option<usize>) -> thread::JoinH
 fn at_the_outcome_every_chunk_has_been_copied_once_and_is_visible() {
     model(|| {
         let page = Rc::<Page>::default();
-        let guest = invite(&page, 1, None);
+        let target = start_target(&page, 1, None);
         page.copies.iter().for_each(|count| count.set(10));
-        page.board().open(1, CHUNKS);
+        page.split().open(1, CHUNKS);
         assert!(page.work(1));
         assert_eq!(page.counts(), [11; CHUNKS]);
-        let taken = guest.join().unwrap();
+        let taken = target.join().unwrap();
         assert!(taken.iter().copied().eq((CHUNKS - taken.len()..CHUNKS).rev()));
     });
 }
 
 #[test]
-fn a_chunk_that_the_guest_failed_to_copy_is_reported() {
+fn a_chunk_that_the_target_failed_to_copy_is_reported() {
     model(|| {
         let page = Rc::<Page>::default();
-        page.board().open(1, CHUNKS);
-        let guest = invite(&page, 1, Some(CHUNKS - 1));
+        page.split().open(1, CHUNKS);
+        let target = start_target(&page, 1, Some(CHUNKS - 1));
         let outcome = page.work(1);
-        assert_eq!(outcome, guest.join().unwrap().is_empty());
+        assert_eq!(outcome, target.join().unwrap().is_empty());
     });
 }
 
 #[test]
-fn a_guest_with_a_stale_turn_takes_nothing() {
+fn a_target_with_a_stale_sequence_takes_nothing() {
     model(|| {
         let page = Rc::<Page>::default();
-        page.board().open(SEQUENCE_END - 1, CHUNKS);
+        page.split().open(SEQUENCE_END - 1, CHUNKS);
         assert!(page.work(SEQUENCE_END - 1));
-        let guest = invite(&page, SEQUENCE_END - 1, None);
-        page.board().open(0, CHUNKS);
+        let target = start_target(&page, SEQUENCE_END - 1, None);
+        page.split().open(0, CHUNKS);
         assert!(page.work(0));
-        assert!(guest.join().unwrap().is_empty());
+        assert!(target.join().unwrap().is_empty());
     });
 }
 
 #[test]
-fn a_slow_guests_failure_does_not_spill_into_the_next_turn() {
+fn a_slow_targets_failure_does_not_spill_into_the_next_sequence() {
     model(|| {
         let page = Rc::<Page>::default();
-        page.board().open(1, CHUNKS);
-        let guest = invite(&page, 1, Some(CHUNKS - 1));
+        page.split().open(1, CHUNKS);
+        let target = start_target(&page, 1, Some(CHUNKS - 1));
         page.work(1);
-        page.board().open(2, CHUNKS);
+        page.split().open(2, CHUNKS);
         assert!(page.work(2));
         assert_eq!(page.counts(), [2; CHUNKS]);
-        guest.join().unwrap();
+        target.join().unwrap();
     });
 }
 
 #[test]
-fn the_fullest_board_in_the_last_turn_keeps_its_fields_apart() {
+fn the_most_chunks_in_the_last_sequence_keep_their_fields_apart() {
     model(|| {
         let page = Page::default();
-        let (board, turn) = (page.board(), SEQUENCE_END - 1);
-        board.open(turn, MAX_CHUNKS);
+        let (split, sequence) = (page.split(), SEQUENCE_END - 1);
+        split.open(sequence, MAX_CHUNKS);
         assert_eq!(
-            (board.take_front(turn), board.take_back(turn)),
+            (split.take_front(sequence), split.take_back(sequence)),
             (Some(0), Some(MAX_CHUNKS - 1))
         );
-        assert_eq!(board.outcome(MAX_CHUNKS), None);
-        board.finish(true);
-        assert_eq!(board.outcome(MAX_CHUNKS), Some(true));
+        assert_eq!(split.outcome(MAX_CHUNKS), None);
+        split.finish(true);
+        assert_eq!(split.outcome(MAX_CHUNKS), Some(true));
     });
 }
 

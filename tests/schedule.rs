@@ -2,9 +2,8 @@
 //!
 //! `make schedules` takes every number of ranks up to 1,025 and each root. A plain run takes a sample.
 
-use btl_uct::proto::schedule::{
-    Algorithm, Credits, Element, Operator, Position, Schedule, Task, combine,
-};
+use btl_uct::mem::{Element, Operator, combine};
+use btl_uct::proto::schedule::{Algorithm, Credits, Position, Schedule, Task};
 use std::collections::VecDeque;
 
 const MOST_RANKS: usize = 1025;

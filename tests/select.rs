@@ -5,8 +5,9 @@ mod hardware;
 #[path = "support/seeded.rs"]
 mod seeded;
 
+use btl_uct::mem::Width;
 use btl_uct::proto::select::{Atomics, Error, Filter, Limits, Lists, Plan, Route};
-use btl_uct::proto::wire::{Class, LanePair, MAX_LANES, MAX_RAILS, Roles, Width};
+use btl_uct::proto::wire::{Class, LanePair, MAX_LANES, MAX_RAILS, Roles};
 use hardware::{MLX5, MLX5_WITHOUT_DC, Node, Rank, VERBS, caps, lists};
 
 /// The lanes that have `roles`, best first.
@@ -224,7 +225,7 @@ mod plan {
     }
 
     #[test]
-    fn a_node_with_more_devices_than_a_card_holds_uses_the_first() {
+    fn a_node_with_more_devices_than_a_worker_address_holds_uses_the_first() {
         let nics = (0..8).fold(Node::new(1), |node, n| node.with_nic(&format!("rxe{n}"), VERBS));
         let node = (0..40).fold(nics, |node, n| node.with_ip(&format!("veth{n}"), [10, 0, n, 1]));
         let plan = node.rank().plan;
@@ -316,14 +317,15 @@ mod route {
     fn rc_is_not_used_when_no_connection_lane_reaches() {
         let (here, there) = (soft_roce(1).rank(), soft_roce(2).rank());
         let only_rc = |pair: LanePair| here.lane(pair.local).transport == "rc_verbs";
-        let reason = Route::new(&here.plan, &here.card, &there.card, only_rc).unwrap_err();
+        let reason = Route::new(&here.plan, &here.worker_address, &there.worker_address, only_rc)
+            .unwrap_err();
         assert!(reason.contains("node2"), "{reason}");
     }
 
     #[test]
     fn queues_of_another_geometry_are_avoided_or_explained() {
         let retuned = |mut rank: Rank| {
-            rank.card.lanes[0].geometry[0] *= 2;
+            rank.worker_address.lanes[0].geometry[0] *= 2;
             rank
         };
         let rank = Node::new(1).rank();
@@ -439,10 +441,10 @@ mod properties {
         fn a_route_has_only_lanes_that_reach_and_have_the_role(here in rank(), there in rank(), cuts: u64) {
             let is_cut = |pair: LanePair| (cuts & cuts >> 32) >> ((pair.local * 5 + pair.remote) % 32) & 1 == 1;
             let reaches = |pair| here.reaches(&there, pair) && !is_cut(pair);
-            let route = match Route::new(&here.plan, &here.card, &there.card, reaches) {
+            let route = match Route::new(&here.plan, &here.worker_address, &there.worker_address, reaches) {
                 Ok(route) => route,
                 Err(reason) => {
-                    prop_assert!(reason.contains(&there.card.host));
+                    prop_assert!(reason.contains(&there.worker_address.host));
                     return Ok(());
                 }
             };
@@ -480,7 +482,7 @@ mod properties {
                     prop_assert_eq!(route.atomics.is_native(width, address), own.is_native(width, address));
                 }
                 if let Atomics::Native { lanes: Some(pair), key_slot, .. } = route.atomics {
-                    prop_assert_eq!(Some(pair.remote), target.card.atomics.map(|native| native.lane));
+                    prop_assert_eq!(Some(pair.remote), target.worker_address.atomics.map(|native| native.lane));
                     prop_assert_eq!(Some(key_slot), target.lane(pair.remote).key_slot);
                 }
             }

@@ -5,6 +5,7 @@ mod decoders;
 #[path = "support/seeded.rs"]
 mod seeded;
 
+use btl_uct::mem::{Atomic, AtomicOp, Buffer, Strided, Width};
 use btl_uct::proto::wire::*;
 use proptest::collection::vec;
 use proptest::option;
@@ -23,6 +24,14 @@ mod values {
     pub fn sender() -> impl Strategy<Value = Sender> {
         (any::<u32>(), 0..Name::RANK_END, 0..MAX_CONTEXTS).prop_map(|(job, rank, worker)| {
             Sender::new(Name { job, rank }, WorkerId::context(worker))
+        })
+    }
+
+    fn process() -> impl Strategy<Value = Process> {
+        any::<(u64, u32, u32)>().prop_map(|(machine, pid_namespace, pid)| Process {
+            machine,
+            pid_namespace,
+            pid,
         })
     }
 
@@ -55,7 +64,7 @@ mod values {
         )
     }
 
-    pub fn card() -> impl Strategy<Value = WorkerAddress> {
+    pub fn worker_address() -> impl Strategy<Value = WorkerAddress> {
         let shared_page = option::of((any::<u64>(), bytes(24)));
         (any::<(u64, u32, u32, bool)>(), shared_page, vec(lane(), 0..4)).prop_map(
             |((machine, pid_namespace, pid, narrow), shared_page, lanes)| {
@@ -74,11 +83,12 @@ mod values {
         )
     }
 
-    pub fn call() -> impl Strategy<Value = WireupRequest> {
+    pub fn wireup_request() -> impl Strategy<Value = WireupRequest> {
         let stage = select(&[Stage::Created, Stage::Connected, Stage::Ready][..]);
-        (sender(), stage, pair(), address(), bytes(12), pair(), address()).prop_map(
-            |(sender, stage, lanes, address, endpoint, via, via_address)| WireupRequest {
+        (sender(), process(), stage, pair(), address(), bytes(12), pair(), address()).prop_map(
+            |(sender, process, stage, lanes, address, endpoint, via, via_address)| WireupRequest {
                 sender,
+                process,
                 stage,
                 lanes,
                 address,
@@ -89,10 +99,16 @@ mod values {
         )
     }
 
-    pub fn greeting() -> impl Strategy<Value = OpenStream> {
-        (sender(), any::<u32>(), pair(), address()).prop_map(|(sender, stream, lanes, address)| {
-            OpenStream { sender, stream, lanes, address }
-        })
+    pub fn open_stream() -> impl Strategy<Value = OpenStream> {
+        (sender(), process(), any::<u32>(), pair(), address()).prop_map(
+            |(sender, process, stream, lanes, address)| OpenStream {
+                sender,
+                process,
+                stream,
+                lanes,
+                address,
+            },
+        )
     }
 
     pub fn copy_request() -> impl Strategy<Value = CopyRequest> {
@@ -126,8 +142,16 @@ mod values {
 
     pub fn requests() -> impl Strategy<Value = Vec<(Target, Request<'static>)>> {
         let len = || prop_oneof![0..=Request::MAX_LEN as u32, Just(Request::MAX_LEN as u32)];
+        let blocks = || {
+            (0..=5usize, 1..=5usize, 0..1usize << 40)
+                .prop_map(|(count, block, stride)| Strided::new(count, block, stride).unwrap())
+        };
         let request = prop_oneof![
             (0..=26usize).prop_map(|len| Request::Put(&b"abcdefghijklmnopqrstuvwxyz"[..len])),
+            (0..=26usize)
+                .prop_map(|len| Request::PutFragment(&b"abcdefghijklmnopqrstuvwxyz"[..len])),
+            blocks().prop_map(|blocks| Request::Scatter(blocks, &[7; 25][..blocks.size()])),
+            blocks().prop_map(Request::Gather),
             len().prop_map(|len| Request::Get { len }),
             (len(), any::<u64>()).prop_map(|(len, to)| Request::Push { len, to }),
             atomic().prop_map(Request::Atomic),
@@ -154,7 +178,11 @@ fn request_frame(sender: Sender, requests: &[(Target, Request)]) -> (Vec<u8>, Ve
 fn batch_frame(messages: &[(u8, Vec<u8>)]) -> (Vec<u8>, Vec<usize>) {
     let (mut frame, mut ends) = (Vec::new(), vec![0]);
     for (tag, message) in messages {
-        Batch::append(&mut frame, *tag, message.split_at(message.len() / 2).into());
+        Batch::append(
+            &mut frame,
+            *tag,
+            <[_; 2]>::from(message.split_at(message.len() / 2)).map(Buffer::from),
+        );
         ends.push(frame.len());
     }
     (frame, ends)
@@ -179,19 +207,19 @@ mod records {
         #![proptest_config(seeded::cases(100))]
 
         #[test]
-        fn a_card_decodes_only_whole(card in values::card()) {
-            assert_exact(card.clone(), &card.encode(), WorkerAddress::decode);
+        fn a_worker_address_decodes_only_whole(worker_address in values::worker_address()) {
+            assert_exact(worker_address.clone(), &worker_address.encode(), WorkerAddress::decode);
         }
 
         #[test]
-        fn a_call_decodes_only_whole_and_fits_every_lane(call in values::call()) {
-            assert_exact(call.clone(), &call.encode(), WireupRequest::decode);
-            prop_assert!(call.encode().len() <= IfaceAddress::MIN_FRAME);
+        fn a_wireup_request_decodes_only_whole_and_fits_every_lane(wireup_request in values::wireup_request()) {
+            assert_exact(wireup_request.clone(), &wireup_request.encode(), WireupRequest::decode);
+            prop_assert!(wireup_request.encode().len() <= IfaceAddress::MIN_FRAME);
         }
 
         #[test]
-        fn a_greeting_decodes_only_whole(greeting in values::greeting()) {
-            assert_exact(greeting.clone(), &greeting.encode(), OpenStream::decode);
+        fn a_open_stream_decodes_only_whole(open_stream in values::open_stream()) {
+            assert_exact(open_stream.clone(), &open_stream.encode(), OpenStream::decode);
         }
 
         #[test]
@@ -213,19 +241,19 @@ mod records {
         }
 
         #[test]
-        fn a_card_that_contradicts_itself_is_refused(card in values::card()) {
-            prop_assume!(!card.lanes.is_empty());
+        fn a_worker_address_that_contradicts_itself_is_refused(worker_address in values::worker_address()) {
+            prop_assume!(!worker_address.lanes.is_empty());
             let spoilers: [(_, fn(&mut WorkerAddress)); 5] = [
-                ("number of lanes", |card| card.lanes.resize(MAX_LANES + 1, card.lanes[0].clone())),
-                ("lane for atomics", |card| card.atomics = Some(NativeAtomics { lane: 4, narrow: false })),
-                ("key slot", |card| card.lanes[0].key_slot = Some(MAX_RAILS as u8)),
-                ("key slot", |card| card.lanes[0].roles.toggle(Roles::RDMA)),
-                ("frame limit", |card| card.lanes[0].service.frame_limit = IfaceAddress::MIN_FRAME as u32 - 1),
+                ("number of lanes", |worker_address| worker_address.lanes.resize(MAX_LANES + 1, worker_address.lanes[0].clone())),
+                ("lane for atomics", |worker_address| worker_address.atomics = Some(NativeAtomics { lane: 4, narrow: false })),
+                ("key slot", |worker_address| worker_address.lanes[0].key_slot = Some(MAX_RAILS as u8)),
+                ("key slot", |worker_address| worker_address.lanes[0].roles.toggle(Roles::RDMA)),
+                ("frame limit", |worker_address| worker_address.lanes[0].service.frame_limit = IfaceAddress::MIN_FRAME as u32 - 1),
             ];
             for (field, spoil) in spoilers {
-                let mut card = card.clone();
-                spoil(&mut card);
-                prop_assert_eq!(WorkerAddress::decode(&card.encode()), Err(Malformed::Field(field)));
+                let mut worker_address = worker_address.clone();
+                spoil(&mut worker_address);
+                prop_assert_eq!(WorkerAddress::decode(&worker_address.encode()), Err(Malformed::Field(field)));
             }
         }
 
@@ -276,7 +304,7 @@ mod frames {
         fn a_fragment_must_lie_within_a_message_of_legal_length(sender in values::sender(), part in values::bytes(9), room in 0..9u32) {
             let longest = Fragment::MAX_TOTAL as u32;
             for total in [9, longest, longest + 1, u32::MAX] {
-                let fragment = Fragment { sender, total, offset: total - room, tag: 1, padding: [0; 7] };
+                let fragment = Fragment { sender, total, offset: total - room, client: 0, tag: 1, padding: [0; 6] };
                 let fits = total <= longest && part.len() <= room as usize;
                 let expected = fits.then_some((fragment, &part[..])).ok_or(Malformed::Field("length"));
                 let frame = [fragment.as_bytes(), &part].concat();
@@ -287,8 +315,16 @@ mod frames {
 
     #[test]
     fn plain_ids_stand_for_one_tag_each_and_for_no_frame_of_ours() {
-        let plain: Vec<_> = (0..=255).filter_map(|tag| Some((tag, id::plain(tag)?))).collect();
-        assert_eq!(plain, (id::FIRST_TAG..).zip(0..id::BATCH).collect::<Vec<_>>());
+        let of = |client| -> Vec<_> {
+            (0..=255).filter_map(|tag| Some((tag, AmId { client, tag }.frame_id()?))).collect()
+        };
+        assert_eq!(of(Client::Btl), (0x40..).zip(0..id::BATCH).collect::<Vec<_>>());
+        for client in Client::ALL {
+            for (tag, frame_id) in of(client) {
+                assert_eq!(AmId::of_frame_id(frame_id), Some(AmId { client, tag }));
+                assert!(frame_id < id::END && !(id::BATCH..=id::WAKE).contains(&frame_id));
+            }
+        }
     }
 }
 
@@ -303,9 +339,9 @@ mod damage {
 
     fn encoded() -> impl Strategy<Value = Vec<u8>> {
         prop_oneof![
-            values::card().prop_map(|card| card.encode()),
-            values::call().prop_map(|call| call.encode()),
-            values::greeting().prop_map(|greeting| greeting.encode()),
+            values::worker_address().prop_map(|worker_address| worker_address.encode()),
+            values::wireup_request().prop_map(|wireup_request| wireup_request.encode()),
+            values::open_stream().prop_map(|open_stream| open_stream.encode()),
             values::copy_request().prop_map(|copy_request| copy_request.as_bytes().to_vec()),
             values::messages().prop_map(|messages| batch_frame(&messages).0),
             (values::sender(), values::requests())
@@ -417,7 +453,7 @@ mod meaning {
 }
 
 #[test]
-fn a_deposit_stays_within_the_banks() {
+fn a_write_stays_within_the_banks() {
     use btl_uct::proto::wire::BankWrite;
     let fits = |offset, flag| {
         let frame = [BankWrite { offset, flag, stamp: 1 }.as_bytes(), &[7; 16]].concat();

@@ -43,7 +43,7 @@ struct Side {
     joined: bool,
     opened: bool,
     gave_up: Option<Duration>,
-    calls: usize,
+    requests: usize,
 }
 
 struct Network {
@@ -134,7 +134,7 @@ impl Network {
             let has_address = matches!(event, Event::WireupRequest { from, .. } if from == peer);
             assert!(
                 action != Action::Connect || has_address,
-                "only a call has the address to join"
+                "only a request has the address to join"
             );
             self.act(node, peer, action);
         }
@@ -158,7 +158,7 @@ impl Network {
             Action::Send(stage) => {
                 assert_eq!(stage != Stage::Created, side.joined, "{stage:?} is untrue");
                 assert!(stage != Stage::Ready || other.joined, "ready before the other has joined");
-                side.calls += 1;
+                side.requests += 1;
                 for _ in 0..1 + usize::from(self.rng.f64() < self.weather.duplication) {
                     if self.rng.f64() >= self.weather.loss {
                         self.schedule_soon(peer, Event::WireupRequest { from: node, stage });
@@ -169,7 +169,7 @@ impl Network {
     }
 }
 
-/// Whether one side calls or both do, for every seed.
+/// Whether one side requests or both do, for every seed.
 fn assert_connects(weather: Weather) {
     for seed in SEEDS {
         let mut network = Network::new(2, weather, seed);
@@ -183,14 +183,14 @@ fn assert_connects(weather: Weather) {
 }
 
 #[test]
-fn one_caller_connects_in_three_calls_and_asking_again_sends_nothing() {
+fn one_caller_connects_in_three_requests_and_asking_again_sends_nothing() {
     let mut network = Network::new(2, CALM, 0);
     for _ in 0..2 {
         network.open(0, 1);
         network.open(0, 1);
         network.run_until_quiet();
         assert!(network.is_open(0, 1));
-        assert_eq!((network.side(0, 1).calls, network.side(1, 0).calls), (2, 1));
+        assert_eq!((network.side(0, 1).requests, network.side(1, 0).requests), (2, 1));
     }
 }
 
@@ -201,21 +201,21 @@ fn simultaneous_callers_make_one_connection() {
     network.open(1, 0);
     network.run_until_quiet();
     assert!(network.is_open(0, 1));
-    assert_eq!((network.side(0, 1).calls, network.side(1, 0).calls), (3, 3));
+    assert_eq!((network.side(0, 1).requests, network.side(1, 0).requests), (3, 3));
 }
 
 #[test]
-fn lost_calls_are_repeated() {
+fn lost_requests_are_repeated() {
     assert_connects(Weather { loss: 0.5, ..CALM });
 }
 
 #[test]
-fn duplicated_calls_change_nothing() {
+fn duplicated_requests_change_nothing() {
     assert_connects(Weather { duplication: 1.0, ..CALM });
 }
 
 #[test]
-fn calls_may_overtake_each_other() {
+fn requests_may_overtake_each_other() {
     assert_connects(Weather { longest_delay: 500_000, ..CALM });
 }
 
@@ -225,7 +225,7 @@ fn loss_duplicates_and_reordering_may_come_together() {
 }
 
 #[test]
-fn a_peer_that_never_answers_is_given_up_on_time_after_few_calls() {
+fn a_peer_that_never_answers_is_given_up_on_time_after_few_requests() {
     for retry in [Duration::ZERO, TIMING.retry, 2 * TIMING.timeout] {
         let mut network = Network::timed(2, CALM, 0, Timing { retry, ..TIMING });
         network.nodes[1].wakes = None;
@@ -233,7 +233,7 @@ fn a_peer_that_never_answers_is_given_up_on_time_after_few_calls() {
         network.run_until_quiet();
         let side = network.side(0, 1);
         assert_eq!(side.gave_up, Some(TIMING.timeout), "{retry:?}");
-        assert!(side.calls <= 20 + TIMING.timeout.as_secs() as usize, "{side:?}");
+        assert!(side.requests <= 20 + TIMING.timeout.as_secs() as usize, "{side:?}");
     }
 }
 
@@ -275,7 +275,7 @@ fn a_connection_that_failed_neither_retries_nor_answers() {
 }
 
 #[test]
-fn all_of_24_nodes_call_each_other_at_once() {
+fn all_of_24_nodes_request_each_other_at_once() {
     let pairs = || (0..24).flat_map(|a| (0..24).map(move |b| (a, b))).filter(|(a, b)| a != b);
     let mut network = Network::new(24, STORM, 0);
     pairs().for_each(|(a, b)| network.open(a, b));

@@ -70,7 +70,7 @@ static struct btl_uct_job describe_job(bool threads)
     };
 }
 
-uint32_t btl_uct_shim_meet_host(void)
+uint32_t btl_uct_shim_bind_host(void)
 {
     if ((refusal = host_bind())) {
         host_refuse(refusal);

@@ -42,7 +42,7 @@ static int add_procs(struct oshmem_group_t *group, size_t count)
 static int del_procs(struct oshmem_group_t *group, size_t count)
 {
     (void) group, (void) count;
-    plugin.take_leave_();
+    plugin.prepare_close_();
     return OSHMEM_SUCCESS;
 }
 

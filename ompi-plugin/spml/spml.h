@@ -14,7 +14,7 @@
 #include "common/host_symbols.h"
 
 #define PLUGIN_FUNCTIONS(X)                                                                        \
-    X(open) X(register) X(deregister) X(learn_key) X(take_leave) X(close) X(create_context)        \
+    X(open) X(register) X(deregister) X(learn_key) X(prepare_close) X(close) X(create_context)        \
     X(destroy_context) X(quiet) X(fence) X(put) X(get) X(atomic) X(put_signal) X(pointer)          \
     X(check_wait) X(refuse)
 #define HOST_SYMBOLS(X)                                                                            \

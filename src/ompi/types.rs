@@ -22,7 +22,6 @@ pub struct opal_convertor_t([u8; 0]);
 pub struct opal_proc_t([u8; 0]);
 
 pub const BTL_UCT_SUCCESS: c_int = 0;
-pub const BTL_UCT_ERROR: c_int = -1;
 pub const BTL_UCT_ERR_OUT_OF_RESOURCE: c_int = -2;
 pub const BTL_UCT_ERR_NOT_SUPPORTED: c_int = -8;
 pub const BTL_UCT_ERR_UNREACH: c_int = -12;

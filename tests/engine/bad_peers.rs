@@ -1,42 +1,38 @@
-//! Cards and frames that no sound peer sends.
+//! Addresses and frames that no sound peer sends.
 
 use crate::job::{Job, name};
 use crate::memory::Memory;
 use crate::steps::PLAIN;
 use btl_uct::engine::Error;
+use btl_uct::lane::{Connection, Handlers, Lane};
+use btl_uct::mem::Buffer;
 use btl_uct::proto::wire::{
-    CopyRequest, Fragment, IfaceAddress, LanePair, Malformed, OpenStream, Refusal, Replies,
-    Request, Sender, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
+    CopyRequest, Fragment, IfaceAddress, LanePair, Malformed, OpenStream, Process, Refusal,
+    Replies, Request, Sender, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
 };
-use btl_uct::uct::{Domain, Endpoint, Iface, Receiver, Setting, Worker};
+use btl_uct::uct::{Domain, Endpoint, Iface, Setting, Worker};
 use std::cell::RefCell;
 use std::rc::Rc;
 use zerocopy::IntoBytes;
 
 on_every_lane!(
-    malformed_frames_to_the_inbox_are_faults_and_deliver_nothing,
-    malformed_frames_to_the_service_are_faults_and_write_nothing,
+    malformed_frames_to_a_context_are_errors_and_deliver_nothing,
+    malformed_frames_to_the_service_are_errors_and_write_nothing,
     a_request_outside_every_registration_is_answered_with_a_refusal,
 );
 
 const FIRST_LANES: LanePair = LanePair { local: 0, remote: 0 };
 
-#[derive(Default)]
-struct Frames(RefCell<Vec<(u8, Vec<u8>)>>);
+type Frames = Rc<RefCell<Vec<(u8, Vec<u8>)>>>;
 
-impl Receiver for Frames {
-    fn receive(&self, id: u8, frame: &[u8]) {
-        self.0.borrow_mut().push((id, frame.to_vec()));
-    }
-}
-
-/// A bare UCT endpoint to one port of rank 0, on its first lane.
+/// A bare UCT endpoint to one worker of rank 0, on its first lane.
 struct Stranger<'a> {
     job: &'a Job,
     endpoint: Endpoint,
     worker: Rc<Worker>,
     address: IfaceAddress,
-    replies: Box<Frames>,
+    handlers: Handlers,
+    replies: Frames,
 }
 
 fn sender() -> Sender {
@@ -44,58 +40,69 @@ fn sender() -> Sender {
 }
 
 impl<'a> Stranger<'a> {
-    fn new(job: &'a Job, port: WorkerId) -> Self {
+    fn new(job: &'a Job, to: WorkerId) -> Self {
         let engine = &job.ranks[0].engine;
-        let (offer, card) =
-            (&engine.plan().lanes[0].offer, WorkerAddress::decode(&engine.card()).unwrap());
+        let (offer, published) =
+            (&engine.plan().lanes[0].offer, WorkerAddress::decode(&engine.address()).unwrap());
         let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
-        let (worker, lane) = (Worker::new().unwrap(), &card.lanes[0]);
+        let (worker, lane) = (Worker::new().unwrap(), &published.lanes[0]);
         // A shared-memory sender assumes that the receiver's queue is laid out like its own.
         let ([entries, _], segment) = (lane.geometry, lane.first.frame_limit);
         let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
             .map(|(name, value)| Setting(name, value.to_string()));
         let layout = if offer.resource.on_node { &layout[..] } else { &[] };
         let iface = Iface::open(&worker, &domain.unwrap(), &offer.resource, layout).unwrap();
-        let replies = Box::<Frames>::default();
-        // SAFETY: the box is dropped after the interface.
-        unsafe { iface.listen(&raw const *replies) }.unwrap();
-        let (theirs, (device, own)) = (lane.address(port), iface.addresses().unwrap());
-        let endpoint = Endpoint::new(&iface, Some((&theirs.device, &theirs.iface))).unwrap();
-        let address =
-            IfaceAddress { device, iface: own, frame_limit: IfaceAddress::MIN_FRAME as u32 };
-        Self { job, endpoint, worker, address, replies }
+        let (replies, mut handlers) = (Frames::default(), Handlers::new(|_| panic!("no such id")));
+        for id in 0..id::END {
+            let replies = replies.clone();
+            handlers.set(id, move |frame| replies.borrow_mut().push((id, frame.to_vec())));
+        }
+        iface.listen().unwrap();
+        let endpoint = Endpoint::new(&iface, Some(lane.address(to))).unwrap();
+        let address = IfaceAddress {
+            frame_limit: IfaceAddress::MIN_FRAME as u32,
+            ..iface.address().unwrap()
+        };
+        Self { job, endpoint, worker, address, handlers, replies }
     }
 
     fn run_until(&self, mut is_over: impl FnMut() -> bool) {
         self.job.run_until(|| {
-            self.worker.progress();
+            self.worker.progress(&self.handlers);
             is_over()
         });
     }
 
     fn send(&self, id: u8, frame: &[u8]) {
-        self.run_until(|| self.endpoint.send(id, frame, &[]).unwrap());
+        self.run_until(|| self.endpoint.send(id, frame.into(), Buffer::EMPTY).unwrap());
     }
 
-    fn greeting(&self, lanes: LanePair) -> Vec<u8> {
-        OpenStream { sender: sender(), stream: 5, lanes, address: self.address.clone() }.encode()
+    fn open_stream(&self, lanes: LanePair) -> Vec<u8> {
+        OpenStream {
+            sender: sender(),
+            process: Process::default(),
+            stream: 5,
+            lanes,
+            address: self.address.clone(),
+        }
+        .encode()
     }
 
     #[track_caller]
     fn assert_rejected(&self, id: u8, frame: &[u8], expected: Malformed) {
         let rank = &self.job.ranks[0];
         self.send(id, frame);
-        self.run_until(|| !rank.log.faults.lock().is_empty());
-        let fault = rank.take_fault();
+        self.run_until(|| !rank.log.errors.lock().is_empty());
+        let error = rank.take_error();
         assert!(
-            matches!(fault, Some(Error::Malformed { why, .. }) if why == expected),
-            "{fault:?}"
+            matches!(error, Some(Error::Malformed { why, .. }) if why == expected),
+            "{error:?}"
         );
     }
 }
 
 fn fragment(total: u32, offset: u32, len: usize) -> Vec<u8> {
-    let head = Fragment { sender: sender(), total, offset, tag: PLAIN, padding: [0; 7] };
+    let head = Fragment { sender: sender(), total, offset, client: 0, tag: PLAIN, padding: [0; 6] };
     [head.as_bytes(), &vec![1; len]].concat()
 }
 
@@ -105,13 +112,14 @@ fn request(request: Request, region: u32, address: u64) -> Vec<u8> {
     frame
 }
 
-fn malformed_frames_to_the_inbox_are_faults_and_deliver_nothing(domains: &str) {
+fn malformed_frames_to_a_context_are_errors_and_deliver_nothing(domains: &str) {
     use Malformed::{Field, Trailing, Truncated, Version};
     let job = Job::new(domains, 1);
     let stranger = Stranger::new(&job, WorkerId::FIRST);
     stranger.assert_rejected(27, &[0; 8], Field("kind"));
     stranger.assert_rejected(id::REQUESTS, &[0; 8], Field("kind"));
     stranger.assert_rejected(id::BATCH, &[PLAIN, 200, 0, 0, 1, 2, 3, 4], Truncated);
+    stranger.assert_rejected(id::BATCH, &[id::BATCH, 0, 0, 0], Field("kind"));
     stranger.assert_rejected(id::FRAGMENT, &[0; 9], Truncated);
     stranger.assert_rejected(id::FRAGMENT, &fragment(8, 4, 8), Field("length"));
     stranger.assert_rejected(id::FRAGMENT, &fragment(u32::MAX, 0, 8), Field("length"));
@@ -128,6 +136,7 @@ fn malformed_frames_to_the_inbox_are_faults_and_deliver_nothing(domains: &str) {
     stranger.assert_rejected(id::WIREUP, &[0xff; 40], Version(0xffff));
     let call = WireupRequest {
         sender: sender(),
+        process: Process::default(),
         stage: Stage::Created,
         lanes: FIRST_LANES,
         address: stranger.address.clone(),
@@ -140,67 +149,72 @@ fn malformed_frames_to_the_inbox_are_faults_and_deliver_nothing(domains: &str) {
 
     stranger.send(id::FRAGMENT, &fragment(8, 0, 8));
     stranger.run_until(|| job.ranks[0].received() == 1);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
-fn malformed_frames_to_the_service_are_faults_and_write_nothing(domains: &str) {
+fn malformed_frames_to_the_service_are_errors_and_write_nothing(domains: &str) {
     use Malformed::{Field, Truncated, Version};
     let (memory, job) = (Memory::zeroed(4096), Job::new(domains, 1));
-    let (region, address) = (job.ranks[0].window(memory.all()).handle.region, memory.address(0));
+    let (region, address) = (job.ranks[0].window(memory.all()).handle().region, memory.address(0));
     let stranger = Stranger::new(&job, WorkerId::SERVICE);
     let put = request(Request::Put(&[7; 8]), region, address);
     stranger.assert_rejected(0, &put, Field("kind"));
     stranger.assert_rejected(id::REQUESTS, &put, Field("sender"));
     stranger.assert_rejected(id::OPEN_STREAM, &[0xff; 40], Version(0xffff));
-    let astray = stranger.greeting(LanePair { local: 0, remote: 200 });
+    let astray = stranger.open_stream(LanePair { local: 0, remote: 200 });
     stranger.assert_rejected(id::OPEN_STREAM, &astray, Field("lane"));
 
-    stranger.send(id::OPEN_STREAM, &stranger.greeting(FIRST_LANES));
+    stranger.send(id::OPEN_STREAM, &stranger.open_stream(FIRST_LANES));
     for len in (1..put.len()).filter(|&len| len != size_of::<Sender>()) {
         stranger.assert_rejected(id::REQUESTS, &put[..len], Truncated);
     }
     let get = request(Request::Get { len: 4096 }, region, address);
     stranger.assert_rejected(id::REQUESTS, &get, Field("length"));
     let mut odd_width = put.clone();
-    odd_width[size_of::<Sender>()] = 3 << 2 | 3;
+    odd_width[size_of::<Sender>()] = 3 << 3 | 3;
     stranger.assert_rejected(id::REQUESTS, &odd_width, Field("width"));
     assert!(memory.to_vec() == [0; 4096]);
 
     stranger.send(id::REQUESTS, &put);
-    stranger.run_until(|| !stranger.replies.0.borrow().is_empty());
-    assert_eq!(memory.span(0, 8).bytes(), [7; 8]);
-    job.assert_no_fault();
+    stranger.run_until(|| !stranger.replies.borrow().is_empty());
+    assert_eq!(memory.slice(0, 8).to_vec(), [7; 8]);
+    job.assert_no_error();
 }
 
 fn a_request_outside_every_registration_is_answered_with_a_refusal(domains: &str) {
     let (memory, job) = (Memory::zeroed(64), Job::new(domains, 1));
-    let (region, address) = (job.ranks[0].window(memory.all()).handle.region, u64::MAX - 3);
+    let (region, address) = (job.ranks[0].window(memory.all()).handle().region, u64::MAX - 3);
     let stranger = Stranger::new(&job, WorkerId::SERVICE);
     let mut frame = request(Request::Put(&[7; 8]), region, address);
     Request::Put(&[7; 8]).append(Target { region, address: memory.address(0) }, &mut frame);
-    stranger.send(id::OPEN_STREAM, &stranger.greeting(FIRST_LANES));
+    stranger.send(id::OPEN_STREAM, &stranger.open_stream(FIRST_LANES));
     stranger.send(id::REQUESTS, &frame);
-    stranger.run_until(|| !stranger.replies.0.borrow().is_empty());
+    stranger.run_until(|| !stranger.replies.borrow().is_empty());
     let refusal = Refusal { stream: 5, len: 8, address };
-    assert_eq!(stranger.replies.0.take(), [(id::REFUSAL, refusal.as_bytes().to_vec())]);
+    assert_eq!(stranger.replies.take(), [(id::REFUSAL, refusal.as_bytes().to_vec())]);
     assert_eq!(memory.to_vec(), [0; 64], "a refusal ends the stream");
 }
 
 #[test]
-fn a_card_of_another_wire_version_names_both_versions() {
+fn an_address_of_another_wire_version_names_both_versions() {
     let job = Job::new("posix", 2);
-    job.modex.cards.lock()[1].as_mut().unwrap()[..2].copy_from_slice((VERSION + 1).as_bytes());
+    job.modex.addresses.lock()[1].as_mut().unwrap()[..2].copy_from_slice((VERSION + 1).as_bytes());
     let message = job.ranks[0].engine.peer(name(1)).unwrap_err().to_string();
     let versions = format!("version {} and this process speaks version {VERSION}", VERSION + 1);
     assert!(message.contains("rank 1") && message.contains(&versions), "{message}");
 }
 
 #[test]
-fn a_peer_without_a_card_is_unreachable_and_no_fault() {
+fn a_peer_without_an_address_is_unreachable_and_no_error() {
     let job = Job::new("posix", 2);
-    job.modex.cards.lock()[1] = None;
-    assert!(job.ranks[0].engine.peer(name(1)).unwrap().is_err());
-    job.assert_no_fault();
+    job.modex.addresses.lock()[1] = None;
+    assert!(
+        job.ranks[0]
+            .engine
+            .peer(name(1))
+            .is_err_and(|error| matches!(error, Error::Unreachable { .. }))
+    );
+    job.assert_no_error();
 }
 
 #[test]
@@ -210,6 +224,6 @@ fn a_peer_with_no_common_transport_is_unreachable_with_both_sides_lanes() {
             settings.lists.memory_domains = "sysv".into();
         }
     });
-    let reason = job.ranks[0].engine.peer(name(1)).unwrap().unwrap_err();
+    let reason = job.ranks[0].engine.peer(name(1)).unwrap_err().to_string();
     assert!(reason.contains("posix/memory") && reason.contains("sysv/memory"), "{reason}");
 }

@@ -2,10 +2,10 @@
 
 use crate::allocator::usage_of;
 use crate::job::Job;
-use crate::memory::Memory;
+use crate::memory::{Memory, atomic, get, put};
 use crate::steps::{INCREMENT, PLAIN};
-use btl_uct::engine::{Counter, Operation, Refused};
-use btl_uct::uct::Span;
+use btl_uct::engine::{Counter, Refused};
+use btl_uct::mem::BufferMut;
 use std::sync::atomic::Ordering::Relaxed;
 
 on_every_lane!(
@@ -24,7 +24,7 @@ fn small_messages_allocate_nothing(domains: &str) {
     let round = || {
         for (len, burst) in [(0, 1), (8, 1), (100, 1), (1024, 1), (8, 300)] {
             let expected = receiver.received() + burst;
-            (0..burst).for_each(|_| _ = sender.send(&peer, PLAIN, source.span(0, len), true));
+            (0..burst).for_each(|_| _ = sender.send(&peer, PLAIN, source.slice(0, len), true));
             job.run_until(|| receiver.received() == expected);
         }
     };
@@ -36,13 +36,13 @@ fn a_flood_to_a_sleeping_peer_stops_at_the_budget_and_blocks_no_other(domains: &
     const LEN: usize = 4096;
     let (source, job) = (Memory::random(LEN + 251, 2), Job::new(domains, 3));
     let (sender, sleeper, other) = (&job.ranks[0], job.ranks[0].peer(1), job.ranks[0].peer(2));
-    let has_room = |peer| sender.engine.with_context(|context| context.has_room(peer));
+    let has_room = |peer| sender.engine.with_context(|context| context.am.has_room(peer));
     let (mut count, mut queued) = (0, 0);
     let usage = usage_of(|| {
         for _ in 0..50_000 {
             if has_room(&sleeper) {
-                let span = source.span(count % 251, LEN);
-                queued += usize::from(!sender.send(&sleeper, PLAIN, span, false));
+                let buffer = source.slice(count % 251, LEN);
+                queued += usize::from(!sender.send(&sleeper, PLAIN, buffer, false));
                 count += 1;
             }
             sender.engine.progress();
@@ -55,26 +55,25 @@ fn a_flood_to_a_sleeping_peer_stops_at_the_budget_and_blocks_no_other(domains: &
 
     job.run_until(|| job.ranks[1].received() == count && sender.sent() == queued);
     for (index, message) in job.ranks[1].log.messages.lock().iter().enumerate() {
-        assert!(message.bytes == source.span(index % 251, LEN).bytes(), "message {index}");
+        assert!(message.bytes == source.slice(index % 251, LEN).to_vec(), "message {index}");
     }
     assert!(has_room(&sleeper));
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn puts_to_a_sleeping_peer_are_refused_at_a_bound_but_atomics_are_not(domains: &str) {
     let (source, memory, job) = (Memory::random(8, 3), Memory::zeroed(16), Job::new(domains, 2));
     let (origin, peer) = (&job.ranks[0], job.ranks[0].peer(1));
     let window = job.ranks[1].window(memory.all());
-    let put =
-        || origin.start(&peer, Operation::Put(source.all()), &window.handle, memory.address(0));
-    let taken = (0..1 << 17).take_while(|_| put().is_ok()).count();
-    assert_eq!(put(), Err(Refused::Full));
-    let increment = Operation::Atomic(INCREMENT, Span::EMPTY);
-    origin.start(&peer, increment, &window.handle, memory.address(8)).unwrap();
+    let start_put = || origin.start(&peer, put(source.all()), &window.handle(), memory.address(0));
+    let taken = (0..1 << 17).take_while(|_| start_put().is_ok()).count();
+    assert_eq!(start_put(), Err(Refused::Full));
+    let increment = atomic(INCREMENT, BufferMut::EMPTY);
+    origin.start(&peer, increment, &window.handle(), memory.address(8)).unwrap();
 
     job.run_until(|| origin.done() == taken + 1);
     assert_eq!((memory.number(0, 8), memory.number(8, 8)), (source.number(0, 8), 1));
-    assert_eq!(put(), Ok(()));
+    assert_eq!(start_put(), Ok(()));
 }
 
 #[test]
@@ -86,8 +85,8 @@ fn each_of_100_000_idle_peers_costs_at_most_256_bytes_and_no_connection() {
         (2..PEERS + 2).for_each(|idle| drop(rank.peer(idle)));
         assert_eq!(rank.engine.count(Counter::Connections), 0);
         // Using the latest peer grows the tables that are indexed by peer.
-        rank.send(&rank.peer(1), PLAIN, Span::EMPTY, false);
-        job.operate(1, Operation::Get(memory.all()), &window.handle, memory.address(0)).unwrap();
+        rank.send(&rank.peer(1), PLAIN, BufferMut::EMPTY, false);
+        job.operate(1, get(memory.all()), &window.handle(), memory.address(0)).unwrap();
     });
     assert!((1..=256).contains(&(usage.bytes as usize).div_ceil(PEERS)), "{usage:?}");
 }

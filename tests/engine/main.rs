@@ -20,9 +20,12 @@ macro_rules! on_every_lane {
 }
 
 mod bad_peers;
+mod clients;
 mod costs;
+mod layouts;
 mod memory;
 mod messages;
 mod onesided;
+mod scopes;
 mod steps;
 mod threads;

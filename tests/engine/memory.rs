@@ -1,8 +1,9 @@
 //! Buffers that the engine may use while a test holds on to them.
 
-use btl_uct::uct::Span;
+use btl_uct::engine::Operation;
+use btl_uct::mem::{Atomic, Buffer, BufferMut, Lent};
 
-/// Starts on a word. It must outlive every operation on its spans.
+/// Starts on a word. It must outlive every operation on its buffers.
 pub struct Memory {
     words: *mut [u64],
     len: usize,
@@ -10,6 +11,23 @@ pub struct Memory {
 
 // SAFETY: tests give each thread its own range, or wait for an operation before they look.
 unsafe impl Sync for Memory {}
+
+pub fn lend<A>(buffer: Buffer<A>) -> Lent<A> {
+    // SAFETY: each test keeps its memory until its job has ended.
+    unsafe { Lent::new(buffer) }
+}
+
+pub fn put(from: BufferMut) -> Operation {
+    Operation::Put(lend(from.read_only()))
+}
+
+pub fn get(into: BufferMut) -> Operation {
+    Operation::Get(lend(into))
+}
+
+pub fn atomic(atomic: Atomic, into: BufferMut) -> Operation {
+    Operation::Atomic(atomic, lend(into))
+}
 
 impl Memory {
     pub fn zeroed(len: usize) -> Self {
@@ -23,12 +41,12 @@ impl Memory {
         memory
     }
 
-    pub fn all(&self) -> Span {
+    pub fn all(&self) -> BufferMut<'_> {
         // SAFETY: the words are writable, and no reference to them is kept.
-        unsafe { Span::new(self.words.cast(), self.len) }
+        unsafe { BufferMut::new(self.words.cast(), self.len) }
     }
 
-    pub fn span(&self, offset: usize, len: usize) -> Span {
+    pub fn slice(&self, offset: usize, len: usize) -> BufferMut<'_> {
         self.all().slice(offset, len)
     }
 
@@ -37,12 +55,16 @@ impl Memory {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        self.all().bytes().to_vec()
+        self.all().to_vec()
     }
 
     /// The number in `len` bytes, which are at most 8.
     pub fn number(&self, offset: usize, len: usize) -> u64 {
-        self.span(offset, len).bytes().iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+        self.slice(offset, len)
+            .to_vec()
+            .iter()
+            .rev()
+            .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
     }
 }
 

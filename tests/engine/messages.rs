@@ -1,44 +1,49 @@
 use crate::job::{Job, name};
 use crate::memory::Memory;
-use crate::steps::{PLAIN, lengths};
-use btl_uct::engine::Counter;
-use btl_uct::proto::wire::{Fragment, id};
-use btl_uct::uct::Span;
+use crate::steps::{PLAIN, am_id, lengths};
+use btl_uct::engine::{Counter, SendMode};
+use btl_uct::mem::BufferMut;
+use btl_uct::proto::wire::Fragment;
 use std::sync::Arc;
 
 on_every_lane!(
     messages_of_every_size_arrive_whole_and_in_order,
     a_burst_of_mixed_tags_and_sizes_keeps_its_order,
     every_tag_arrives_and_those_without_an_id_name_their_sender,
-    the_longest_message_arrives_in_pieces,
-    pieces_of_two_senders_do_not_mix,
+    the_longest_message_arrives_in_fragments,
+    fragments_of_two_senders_do_not_mix,
     ranks_that_flood_each_other_at_first_contact_lose_nothing,
     a_packed_message_is_written_only_if_it_leaves,
     a_first_message_can_be_answered_from_inside_its_delivery,
 );
 
 /// Sends these from rank 0 without waiting, and checks that rank 1 gets just them.
-fn transmit(job: &Job, messages: &[(u8, Span)], patient: bool) {
+fn transmit(job: &Job, messages: &[(u8, BufferMut)], aggregates: bool) {
     let (sender, receiver) = (&job.ranks[0], &job.ranks[1]);
     let peer = sender.peer(1);
-    let queued = messages.iter().filter(|&&(tag, span)| !sender.send(&peer, tag, span, patient));
+    let queued =
+        messages.iter().filter(|&&(tag, buffer)| !sender.send(&peer, tag, buffer, aggregates));
     let queued = queued.count();
     job.run_until(|| receiver.received() >= messages.len() && sender.sent() >= queued);
 
     let got = receiver.log.messages.lock();
     assert_eq!((got.len(), sender.sent()), (messages.len(), queued));
-    for (index, (got, (tag, span))) in got.iter().zip(messages).enumerate() {
-        assert_eq!((got.tag, got.bytes.len()), (*tag, span.len()), "message {index}");
-        assert!(got.bytes == span.bytes(), "message {index} of {} bytes differs", span.len());
+    for (index, (got, (tag, buffer))) in got.iter().zip(messages).enumerate() {
+        assert_eq!((got.tag, got.bytes.len()), (*tag, buffer.len()), "message {index}");
+        assert!(got.bytes == buffer.to_vec(), "message {index} of {} bytes differs", buffer.len());
     }
     assert_eq!(sender.engine.count(Counter::Sends), messages.len() as u64);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn messages_of_every_size_arrive_whole_and_in_order(domains: &str) {
     let source = Memory::random(2 << 20, 1);
-    let spans = lengths(1 << 20).into_iter().enumerate().map(|(at, len)| source.span(at, len));
-    transmit(&Job::new(domains, 2), &spans.map(|span| (PLAIN, span)).collect::<Vec<_>>(), false);
+    let buffers = lengths(1 << 20).into_iter().enumerate().map(|(at, len)| source.slice(at, len));
+    transmit(
+        &Job::new(domains, 2),
+        &buffers.map(|buffer| (PLAIN, buffer)).collect::<Vec<_>>(),
+        false,
+    );
 }
 
 fn a_burst_of_mixed_tags_and_sizes_keeps_its_order(domains: &str) {
@@ -46,26 +51,26 @@ fn a_burst_of_mixed_tags_and_sizes_keeps_its_order(domains: &str) {
     let message = |offset| {
         let tag = if rng.u8(..16) == 0 { rng.u8(..) } else { PLAIN };
         let bits = if rng.u8(..16) == 0 { rng.u8(..=18) } else { rng.u8(..=10) };
-        (tag, source.span(offset, rng.usize(..=1 << bits)))
+        (tag, source.slice(offset, rng.usize(..=1 << bits)))
     };
     transmit(&Job::new(domains, 2), &(0..5000).map(message).collect::<Vec<_>>(), true);
 }
 
 fn every_tag_arrives_and_those_without_an_id_name_their_sender(domains: &str) {
     let (source, job) = (Memory::random(256, 3), Job::new(domains, 2));
-    let messages: Vec<_> = (0..=255).map(|tag| (tag, source.span(0, tag.into()))).collect();
+    let messages: Vec<_> = (0..=255).map(|tag| (tag, source.slice(0, tag.into()))).collect();
     transmit(&job, &messages, false);
     for message in job.ranks[1].log.messages.lock().iter() {
-        assert_eq!(message.from, id::plain(message.tag).is_none().then(|| name(0)));
+        assert_eq!(message.from, am_id(message.tag).frame_id().is_none().then(|| name(0)));
     }
 }
 
-fn the_longest_message_arrives_in_pieces(domains: &str) {
+fn the_longest_message_arrives_in_fragments(domains: &str) {
     let source = Memory::random(Fragment::MAX_TOTAL, 4);
-    transmit(&Job::new(domains, 2), &[(PLAIN, source.all()), (PLAIN, source.span(1, 8))], false);
+    transmit(&Job::new(domains, 2), &[(PLAIN, source.all()), (PLAIN, source.slice(1, 8))], false);
 }
 
-fn pieces_of_two_senders_do_not_mix(domains: &str) {
+fn fragments_of_two_senders_do_not_mix(domains: &str) {
     let sources = [Memory::random(5 << 20, 5), Memory::random(5 << 20, 6)];
     let job = Job::new(domains, 3);
     for (sender, source) in job.ranks.iter().zip(&sources) {
@@ -85,31 +90,31 @@ fn ranks_that_flood_each_other_at_first_contact_lose_nothing(domains: &str) {
     let (source, job) = (Memory::random(COUNT + 2000, 7), Job::new(domains, 2));
     for offset in 0..COUNT {
         for (rank, other) in job.ranks.iter().zip([1, 0]) {
-            rank.send(&rank.peer(other), PLAIN, source.span(offset, 2000), false);
+            rank.send(&rank.peer(other), PLAIN, source.slice(offset, 2000), false);
         }
     }
     job.run_until(|| job.ranks.iter().all(|rank| rank.received() == COUNT));
     for rank in &job.ranks {
         for (offset, message) in rank.log.messages.lock().iter().enumerate() {
-            assert!(message.bytes == source.span(offset, 2000).bytes(), "message {offset}");
+            assert!(message.bytes == source.slice(offset, 2000).to_vec(), "message {offset}");
         }
     }
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn a_packed_message_is_written_only_if_it_leaves(domains: &str) {
     let job = Job::new(domains, 2);
     let (sender, receiver, peer) = (&job.ranks[0], &job.ranks[1], job.ranks[0].peer(1));
-    sender.send(&peer, PLAIN, Span::EMPTY, false);
+    sender.send(&peer, PLAIN, BufferMut::EMPTY, false);
     job.run_until(|| receiver.received() == 1);
 
     let (mut filled, mut left) = (0, 0);
-    let mut fill = |frame: Span| {
+    let mut fill = |frame: BufferMut| {
         filled += 1;
         frame.write(&[9; 8000]);
     };
     sender.engine.with_context(|context| {
-        while context.send_packed_now(&peer, PLAIN, 8000, false, &mut fill) {
+        while context.am.try_send_packed(&peer, am_id(PLAIN), 8000, SendMode::Now, &mut fill) {
             left += 1;
         }
     });
@@ -124,14 +129,15 @@ fn a_first_message_can_be_answered_from_inside_its_delivery(domains: &str) {
     let weak = Arc::downgrade(&job);
     let answer = move || {
         let rank = &weak.upgrade().unwrap().ranks[1];
-        rank.send(&rank.peer(0), PLAIN, Span::EMPTY, false);
-        assert!(!rank.engine.flush(), "a flush cannot wait inside a callback");
+        rank.send(&rank.peer(0), PLAIN, BufferMut::EMPTY, false);
+        assert!(!rank.flush(), "a flush cannot wait inside a callback");
     };
     job.ranks[1].log.on_message.get_or_init(|| Box::new(answer));
-    (0..3).for_each(|_| _ = job.ranks[0].send(&job.ranks[0].peer(1), PLAIN, Span::EMPTY, false));
+    (0..3)
+        .for_each(|_| _ = job.ranks[0].send(&job.ranks[0].peer(1), PLAIN, BufferMut::EMPTY, false));
     job.run_until(|| job.ranks[0].received() == 3);
     assert_eq!(job.ranks[1].received(), 3);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 /// Sends `count` messages of random lengths from `from` to rank 0, which polls after every few.
@@ -139,23 +145,23 @@ fn chatter(job: &Job, from: usize, count: usize) {
     let (source, mut rng) = (Memory::random(1 << 16, 9), fastrand::Rng::with_seed(9));
     let (sender, receiver) = (&job.ranks[from], &job.ranks[0]);
     let (peer, before) = (sender.peer(0), receiver.received());
-    let mut spans = Vec::new();
+    let mut buffers = Vec::new();
     for _ in 0..count {
         let bits = rng.u8(3..=15);
-        spans.push(source.span(rng.usize(..64), rng.usize(..=1 << bits)));
-        sender.send(&peer, PLAIN, spans[spans.len() - 1], false);
+        buffers.push(source.slice(rng.usize(..64), rng.usize(..=1 << bits)));
+        sender.send(&peer, PLAIN, buffers[buffers.len() - 1], false);
         if rng.u8(..20) == 0 {
-            job.run_until(|| receiver.received() == before + spans.len());
+            job.run_until(|| receiver.received() == before + buffers.len());
         }
     }
     job.run_until(|| receiver.received() == before + count);
     let got = receiver.log.messages.lock();
-    assert!(got[before..].iter().zip(&spans).all(|(got, span)| got.bytes == span.bytes()));
-    job.assert_no_fault();
+    assert!(got[before..].iter().zip(&buffers).all(|(got, buffer)| got.bytes == buffer.to_vec()));
+    job.assert_no_error();
 }
 
 #[test]
-fn a_busy_link_moves_to_a_ring_and_keeps_its_order_over_many_laps() {
+fn a_busy_endpoint_moves_to_a_ring_and_keeps_its_order_over_many_laps() {
     let job = Job::new("posix", 2);
     chatter(&job, 1, 3000);
     assert_eq!(job.ranks[1].engine.count(Counter::Rings), 1);

@@ -4,9 +4,9 @@
 //! the service's lock, before it reads what peers wrote there.
 
 use crate::job::Job;
-use crate::memory::Memory;
+use crate::memory::{Memory, atomic, put};
 use crate::steps::{INCREMENT, PLAIN};
-use btl_uct::engine::{Counter, Operation};
+use btl_uct::engine::Counter;
 use std::thread;
 
 on_every_lane!(
@@ -48,12 +48,12 @@ fn assert_counted(counter: &Memory, fetched: &Memory, count: usize) {
 fn each_threads_messages_arrive_in_its_order(domains: &str) {
     const COUNT: usize = 500;
     let (source, job) = (Memory::random(COUNT + 40_000, 1), threaded(domains, true));
-    let span = |index: usize| source.span(index, [8, 200, 3000, 8, 8, 8, 40_000][index % 7]);
+    let buffer = |index: usize| source.slice(index, [8, 200, 3000, 8, 8, 8, 40_000][index % 7]);
     let (sender, receiver) = (&job.ranks[0], &job.ranks[1]);
     in_parallel(|thread| {
         let peer = sender.peer(1);
         for index in 0..COUNT {
-            sender.send(&peer, PLAIN + thread as u8, span(index), true);
+            sender.send(&peer, PLAIN + thread as u8, buffer(index), true);
             sender.engine.keep_others_moving();
         }
         job.run_until(|| receiver.received() == THREADS * COUNT);
@@ -62,10 +62,10 @@ fn each_threads_messages_arrive_in_its_order(domains: &str) {
     for tag in (PLAIN..).take(THREADS) {
         let own: Vec<_> = messages.iter().filter(|message| message.tag == tag).collect();
         assert_eq!(own.len(), COUNT);
-        assert!(own.iter().enumerate().all(|(index, got)| got.bytes == span(index).bytes()));
+        assert!(own.iter().enumerate().all(|(index, got)| got.bytes == buffer(index).to_vec()));
     }
     assert_eq!(sender.engine.count(Counter::Contexts), CONTEXTS as u64);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn a_flush_covers_the_operations_of_other_threads(domains: &str) {
@@ -74,21 +74,21 @@ fn a_flush_covers_the_operations_of_other_threads(domains: &str) {
     let (source, memory) = (Memory::random(THREADS * share, 2), Memory::zeroed(THREADS * share));
     let job = threaded(domains, true);
     let (origin, window) = (&job.ranks[0], job.ranks[1].window(memory.all()));
-    let handle = window.handle;
+    let handle = window.handle();
     in_parallel(|thread| {
         let mut offset = thread * share;
         for len in LENGTHS {
-            let put = Operation::Put(source.span(offset, len));
+            let put = put(source.slice(offset, len));
             origin.start(&origin.peer(1), put, &handle, memory.address(offset)).unwrap();
             offset += len;
         }
     });
     assert!(origin.done() < THREADS * LENGTHS.len());
-    assert!(origin.engine.flush());
+    assert!(origin.flush());
     assert_eq!(origin.done(), THREADS * LENGTHS.len());
     job.ranks[1].engine.deregister(window);
     assert!(memory.to_vec() == source.to_vec());
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn the_helper_serves_contending_threads_while_the_target_computes(domains: &str) {
@@ -97,13 +97,13 @@ fn the_helper_serves_contending_threads_while_the_target_computes(domains: &str)
     let job = threaded(domains, true);
     let (origin, target) = (&job.ranks[0], &job.ranks[1]);
     let window = target.window(counter.all());
-    let handle = window.handle;
+    let handle = window.handle();
     in_parallel(|thread| {
         for index in thread * COUNT..(thread + 1) * COUNT {
-            let increment = Operation::Atomic(INCREMENT, fetched.span(8 * index, 8));
+            let increment = atomic(INCREMENT, fetched.slice(8 * index, 8));
             origin.start(&origin.peer(1), increment, &handle, counter.address(0)).unwrap();
             if index % 10 == 9 {
-                assert!(origin.engine.flush());
+                assert!(origin.flush());
                 assert!(fetched.number(8 * index, 8) < (THREADS * COUNT) as u64, "it is in place");
             }
         }
@@ -111,7 +111,7 @@ fn the_helper_serves_contending_threads_while_the_target_computes(domains: &str)
     target.engine.deregister(window);
     assert_counted(&counter, &fetched, THREADS * COUNT);
     assert_eq!(target.engine.count(Counter::HelperServed), (THREADS * COUNT) as u64);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn threads_that_roam_over_contexts_count_exactly_while_windows_come_and_go(domains: &str) {
@@ -119,20 +119,20 @@ fn threads_that_roam_over_contexts_count_exactly_while_windows_come_and_go(domai
     let (counter, fetched) = (Memory::zeroed(8), Memory::zeroed(8 * THREADS * COUNT));
     let job = threaded(domains, false);
     let window = job.ranks[1].window(counter.all());
-    let handle = window.handle;
+    let handle = window.handle();
     in_parallel(|thread| {
         let (rank, scratch) = (&job.ranks[thread % 2], Memory::zeroed(64));
         for index in thread * COUNT..(thread + 1) * COUNT {
-            let increment = Operation::Atomic(INCREMENT, fetched.span(8 * index, 8));
+            let increment = atomic(INCREMENT, fetched.slice(8 * index, 8));
             rank.start(&rank.peer(1), increment, &handle, counter.address(0)).unwrap();
             rank.engine.deregister(rank.window(scratch.all()));
             rank.engine.progress();
         }
-        assert!(rank.engine.flush());
+        assert!(rank.flush());
     });
     job.ranks[1].engine.deregister(window);
     assert_counted(&counter, &fetched, THREADS * COUNT);
-    job.assert_no_fault();
+    job.assert_no_error();
 }
 
 fn a_program_without_threads_shares_its_counter_with_the_helper(domains: &str) {
@@ -141,15 +141,15 @@ fn a_program_without_threads_shares_its_counter_with_the_helper(domains: &str) {
     let job = Job::with(domains, 2, |settings| settings.async_progress = true);
     let window = job.ranks[1].window(counter.all());
     for (index, rank) in job.ranks.iter().cycle().take(COUNT).enumerate() {
-        let increment = Operation::Atomic(INCREMENT, fetched.span(8 * index, 8));
-        rank.start(&rank.peer(1), increment, &window.handle, counter.address(0)).unwrap();
+        let increment = atomic(INCREMENT, fetched.slice(8 * index, 8));
+        rank.start(&rank.peer(1), increment, &window.handle(), counter.address(0)).unwrap();
         if index % 20 == 1 {
-            assert!(job.ranks[0].engine.flush());
+            assert!(job.ranks[0].flush());
         } else if index > COUNT / 2 {
             rank.engine.progress();
         }
     }
-    assert!(job.ranks[0].engine.flush());
+    assert!(job.ranks[0].flush());
     job.ranks[1].engine.deregister(window);
     assert_counted(&counter, &fetched, COUNT);
     assert!(job.ranks[1].engine.count(Counter::HelperServed) > 0);

@@ -15,33 +15,37 @@ pub fn check_addresses(bytes: &[u8]) {
     if let Ok(key) = SegmentKey::decode(bytes) {
         assert_eq!(key.encode(), bytes);
     }
-    if let Ok(card) = BankAddress::decode(bytes) {
-        assert_eq!(card.encode(), bytes);
+    if let Ok(worker_address) = BankAddress::decode(bytes) {
+        assert_eq!(worker_address.encode(), bytes);
     }
-    let Ok(card) = WorkerAddress::decode(bytes) else { return };
-    assert_eq!(card.encode(), bytes);
-    assert!(card.lanes.len() <= MAX_LANES);
-    for lane in &card.lanes {
+    let Ok(worker_address) = WorkerAddress::decode(bytes) else { return };
+    assert_eq!(worker_address.encode(), bytes);
+    assert!(worker_address.lanes.len() <= MAX_LANES);
+    for lane in &worker_address.lanes {
         assert_eq!(lane.key_slot.is_some(), lane.roles.contains(Roles::RDMA));
         assert!(lane.key_slot.is_none_or(|slot| usize::from(slot) < MAX_RAILS));
         [&lane.first, &lane.service].into_iter().for_each(check_address);
     }
-    if let Some(atomics) = card.atomics {
-        assert!(card.lanes[usize::from(atomics.lane)].roles.contains(Roles::ATOMICS | Roles::RDMA));
+    if let Some(atomics) = worker_address.atomics {
+        assert!(
+            worker_address.lanes[usize::from(atomics.lane)]
+                .roles
+                .contains(Roles::ATOMICS | Roles::RDMA)
+        );
     }
 }
 
-/// Connection requests, and the greetings that open streams.
+/// Connection requests, and the frames that open streams.
 pub fn check_wireup(bytes: &[u8]) {
-    if let Ok(call) = WireupRequest::decode(bytes) {
-        assert_eq!(call.encode(), bytes);
-        assert!(call.sender.worker().index() <= MAX_CONTEXTS);
-        [&call.address, &call.via_address].into_iter().for_each(check_address);
+    if let Ok(wireup_request) = WireupRequest::decode(bytes) {
+        assert_eq!(wireup_request.encode(), bytes);
+        assert!(wireup_request.sender.worker().index() <= MAX_CONTEXTS);
+        [&wireup_request.address, &wireup_request.via_address].into_iter().for_each(check_address);
     }
-    if let Ok(greeting) = OpenStream::decode(bytes) {
-        assert_eq!(greeting.encode(), bytes);
-        assert!(greeting.sender.worker().index() <= MAX_CONTEXTS);
-        check_address(&greeting.address);
+    if let Ok(open_stream) = OpenStream::decode(bytes) {
+        assert_eq!(open_stream.encode(), bytes);
+        assert!(open_stream.sender.worker().index() <= MAX_CONTEXTS);
+        check_address(&open_stream.address);
     }
 }
 
@@ -59,9 +63,9 @@ pub fn check_frame(bytes: &[u8]) {
     if let Ok((replies, fetched)) = Replies::decode(bytes) {
         assert_eq!([replies.as_bytes(), fetched].concat(), bytes);
     }
-    if let Ok((deposit, part)) = BankWrite::decode(bytes, 1 << 16) {
-        assert_eq!([deposit.as_bytes(), part].concat(), bytes);
-        assert!(deposit.offset as usize + part.len() <= 1 << 16 && deposit.flag < 1 << 16);
+    if let Ok((bank_write, part)) = BankWrite::decode(bytes, 1 << 16) {
+        assert_eq!([bank_write.as_bytes(), part].concat(), bytes);
+        assert!(bank_write.offset as usize + part.len() <= 1 << 16 && bank_write.flag < 1 << 16);
     }
     if let Ok(refusal) = Refusal::decode(bytes) {
         assert_eq!(refusal.as_bytes(), bytes);

@@ -3,11 +3,11 @@
 //! The verbs figures are Soft-RoCE's. The mlx5 ones follow from the `iface_query` functions of UCX
 //! 1.22 and its default settings; no such device was measured.
 
+use btl_uct::proto::select::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
 use btl_uct::proto::select::{Error, Filter, Lists, Offer, Plan, Route};
 use btl_uct::proto::wire::{
     Class, IfaceAddress, LaneAddress, LanePair, Process, Subnet, WorkerAddress,
 };
-use btl_uct::uct::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
 use std::net::Ipv4Addr;
 
 pub const VERBS: &[&str] = &["rc_verbs", "ud_verbs"];
@@ -150,7 +150,7 @@ impl Node {
                 service: address.clone(),
             }
         });
-        let card = WorkerAddress {
+        let worker_address = WorkerAddress {
             host: format!("node{}", self.machine),
             process: Process { machine: self.machine.into(), ..Process::default() },
             atomics: plan.atomics(true),
@@ -158,7 +158,8 @@ impl Node {
             lanes: lanes.collect(),
         };
         Ok(Rank {
-            card: WorkerAddress::decode(&card.encode()).expect("a plan makes a valid card"),
+            worker_address: WorkerAddress::decode(&worker_address.encode())
+                .expect("a plan makes a valid worker_address"),
             plan,
         })
     }
@@ -171,7 +172,7 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct Rank {
     pub plan: Plan,
-    pub card: WorkerAddress,
+    pub worker_address: WorkerAddress,
 }
 
 impl Rank {
@@ -179,14 +180,18 @@ impl Rank {
     pub fn reaches(&self, other: &Self, pair: LanePair) -> bool {
         let devices = [self.lane(pair.local), other.lane(pair.remote)].map(|lane| &*lane.device);
         let stays_home = devices.iter().any(|device| ["memory", "lo"].contains(device));
-        !stays_home || (self.card.process == other.card.process && devices[0] == devices[1])
+        !stays_home
+            || (self.worker_address.process == other.worker_address.process
+                && devices[0] == devices[1])
     }
 
     pub fn route(&self, other: &Self) -> Result<Route, String> {
-        Route::new(&self.plan, &self.card, &other.card, |pair| self.reaches(other, pair))
+        Route::new(&self.plan, &self.worker_address, &other.worker_address, |pair| {
+            self.reaches(other, pair)
+        })
     }
 
     pub fn lane(&self, index: u8) -> &LaneAddress {
-        &self.card.lanes[usize::from(index)]
+        &self.worker_address.lanes[usize::from(index)]
     }
 }

@@ -1,9 +1,11 @@
-//! Several engines in one process, on real UCT, under a host that records what it is told.
+//! Several engines in one process, on real UCT, under a runtime that records what it is told.
 
-use btl_uct::engine::{Engine, Error, Host, Peer, Phase, Settings, Survey};
+use btl_uct::engine::{
+    Engine, Error, Message, Peer, Phase, RunsOn, Runtime, Scope, Settings, Survey,
+};
+use btl_uct::mem::Prefetch;
 use btl_uct::proto::select::Lists;
-use btl_uct::proto::wire::Name;
-use btl_uct::uct::Prefetch;
+use btl_uct::proto::wire::{Client, Malformed, Name};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -33,17 +35,18 @@ pub struct Log {
     pub received: AtomicUsize,
     pub sent: AtomicUsize,
     pub done: AtomicUsize,
-    pub faults: Mutex<Vec<Error>>,
+    pub failed: AtomicUsize,
+    pub errors: Mutex<Vec<Error>>,
 }
 
 pub struct Modex {
-    /// By rank. Ranks past the end share the last card.
-    pub cards: Mutex<Vec<Option<Vec<u8>>>>,
+    /// By rank. Ranks past the end share the last address.
+    pub addresses: Mutex<Vec<Option<Vec<u8>>>>,
     start: Instant,
 }
 
 impl Modex {
-    fn check_time(&self) {
+    pub fn check_time(&self) {
         assert!(self.start.elapsed() < LIFETIME, "the job hangs");
     }
 }
@@ -53,38 +56,29 @@ pub struct Recorder {
     modex: Arc<Modex>,
 }
 
-impl Host for Recorder {
-    type Sent = ();
-    type Done = ();
-    type Local = ();
-
-    fn deliver(&self, tag: u8, message: &[u8], from: Option<Name>) {
-        if !self.log.discards.load(Relaxed) {
-            self.log.messages.lock().push(Delivery { tag, bytes: message.to_vec(), from });
+impl Log {
+    fn receive(&self, Message { tag, data, from }: Message) -> Result<(), Malformed> {
+        if !self.discards.load(Relaxed) {
+            self.messages.lock().push(Delivery { tag, bytes: data.to_vec(), from });
         }
-        self.log.received.fetch_add(1, Relaxed);
-        self.log.on_message.get().inspect(|callback| callback());
+        self.received.fetch_add(1, Relaxed);
+        self.on_message.get().inspect(|callback| callback());
+        Ok(())
+    }
+}
+
+impl Runtime for Recorder {
+    fn address_of(&self, peer: Name) -> Option<Vec<u8>> {
+        let addresses = self.modex.addresses.lock();
+        addresses.get(peer.rank as usize).or(addresses.last())?.clone()
     }
 
-    fn sent(&self, (): &(), (): (), lost: bool) {
-        self.log.sent.fetch_add(usize::from(!lost), Relaxed);
+    fn fail(&self, error: &Error) {
+        self.log.errors.lock().push(error.clone());
     }
 
-    fn done(&self, (): ()) {
-        self.log.done.fetch_add(1, Relaxed);
-    }
-
-    fn card_of(&self, peer: Name) -> Option<Vec<u8>> {
-        let cards = self.modex.cards.lock();
-        cards.get(peer.rank as usize).or(cards.last())?.clone()
-    }
-
-    fn fail(&self, fault: &Error, _stranded: bool) {
-        self.log.faults.lock().push(fault.clone());
-    }
-
-    fn warn(&self, fault: &Error) {
-        self.fail(fault, false);
+    fn warn(&self, error: &Error) {
+        self.fail(error);
     }
 
     fn trace(&self, _line: std::fmt::Arguments) {}
@@ -101,13 +95,14 @@ impl Host for Recorder {
 }
 
 pub struct Rank {
-    pub engine: Engine<Recorder>,
+    pub engine: Engine,
+    pub scope: Scope,
     pub log: Arc<Log>,
 }
 
 impl Rank {
     pub fn peer(&self, rank: usize) -> Arc<Peer> {
-        self.engine.peer(name(rank)).unwrap().unwrap()
+        self.engine.peer(name(rank)).unwrap()
     }
 }
 
@@ -123,7 +118,7 @@ impl Job {
     }
 
     pub fn with(domains: &str, size: usize, adjust: impl Fn(&mut Settings)) -> Self {
-        let modex = Arc::new(Modex { cards: Mutex::default(), start: Instant::now() });
+        let modex = Arc::new(Modex { addresses: Mutex::default(), start: Instant::now() });
         let open = |rank| {
             let mut settings = Settings {
                 name: name(rank),
@@ -144,12 +139,16 @@ impl Job {
             };
             adjust(&mut settings);
             let log = Arc::<Log>::default();
-            let host = Recorder { log: log.clone(), modex: modex.clone() };
+            let runtime = Box::new(Recorder { log: log.clone(), modex: modex.clone() });
             let survey = Survey::new(&settings).unwrap().unwrap();
             // SAFETY: a job is given to several threads only if its settings have them.
-            let engine = unsafe { Engine::open(host, survey, settings, false) }.unwrap().unwrap();
-            modex.cards.lock().push(Some(engine.card()));
-            Rank { engine, log }
+            let engine =
+                unsafe { Engine::open(runtime, survey, settings, false) }.unwrap().unwrap();
+            modex.addresses.lock().push(Some(engine.address()));
+            let receiver = log.clone();
+            let handler = move |message: Message| receiver.receive(message);
+            engine.register_handler(Client::Btl, RunsOn::ProgramThreads, handler);
+            Rank { scope: engine.open_scope(), engine, log }
         };
         Self { ranks: (0..size).map(open).collect(), modex }
     }

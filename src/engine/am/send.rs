@@ -34,9 +34,11 @@ pub struct Sender {
     shared: Arc<Shared>,
 }
 
+type ZcopySend = (Outgoing, Arc<MemoryHandle>, Rc<Endpoint>);
+
 /// The messages that a NIC is reading from the client's memory.
 struct ZcopySends {
-    unfinished: RefCell<Slab<(Outgoing, Arc<MemoryHandle>, Rc<Endpoint>)>>,
+    unfinished: RefCell<Slab<ZcopySend>>,
     worker: Rc<Worker>,
 }
 

@@ -146,8 +146,12 @@ impl Cma {
             // If it cannot leave now, we copy everything ourselves.
             let frame = Buffer::from(request.as_bytes());
             neighbour.messages.try_send_unordered(id::COPY_REQUEST, frame, Buffer::EMPTY);
-            let claimed = std::iter::from_fn(|| split.take_front(sequence));
-            claimed.fold(true, |was_copied, index| was_copied && copy_range(chunks.range(index)))
+            // After a failure we still claim the rest, so that the copy comes to an end.
+            let mut was_copied = true;
+            while let Some(index) = split.take_front(sequence) {
+                was_copied = was_copied && copy_range(chunks.range(index));
+            }
+            was_copied
         });
         // The kernel may allow copies in one direction only.
         let theirs = split.outcome(chunks.count)?;

@@ -16,14 +16,16 @@ const PERIOD: Duration = Duration::from_millis(100);
 
 /// A machine, and our lane to it.
 type Path = (u64, u8);
+/// The number of the endpoint that fails if the connection breaks, and the connection.
+type IdleConnection = (usize, Box<dyn Connection>);
 
 #[derive(Default)]
 pub struct Keepalive {
     last_round: Cell<Duration>,
     next_endpoint: Cell<usize>,
     /// The kernel sends keep-alives only on a connection that has nothing in flight. So each other
-    /// machine gets a tcp connection that is never used. If it breaks, the endpoint with this number fails.
-    idle_connections: RefCell<FxHashMap<Path, (usize, Box<dyn Connection>)>>,
+    /// machine gets a tcp connection that is never used.
+    idle_connections: RefCell<FxHashMap<Path, IdleConnection>>,
 }
 
 impl Keepalive {

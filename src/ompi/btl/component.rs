@@ -48,9 +48,11 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     let lacks_rdma = |engine: &Engine| engine.plan().with(Roles::RDMA).next().is_none();
     let has_no_part = !is_requested && runtime::with_engine(lacks_rdma) == Some(true);
     let sources = Sources::read();
-    // SAFETY: Open MPI is opening the BTL, and the job is as above.
-    let opened =
-        if has_no_part { Ok(None) } else { unsafe { runtime::open(job, &sources, is_requested) } };
+    let opened = match has_no_part {
+        true => Ok(None),
+        // SAFETY: Open MPI is opening the BTL, and the job is as above.
+        false => unsafe { runtime::open(job, &sources, is_requested) },
+    };
     let error = match opened {
         Ok(Some(engine)) => match limits::read(module_limits, &sources) {
             Ok(()) => {

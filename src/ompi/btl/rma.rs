@@ -32,10 +32,10 @@ impl Remote {
     /// The handle is as its field says.
     #[inline(always)]
     unsafe fn handle(self) -> Handle {
-        // SAFETY: from the caller.
         if self.handle.is_null() {
             Handle::NONE
         } else {
+            // SAFETY: from the caller.
             unsafe { self.handle.cast::<Handle>().read_unaligned() }
         }
     }
@@ -247,9 +247,8 @@ pub unsafe extern "C" fn mca_btl_uct_dereg_mem(
 ) -> c_int {
     if !ptr::eq(handle.cast(), &LOCAL_ONLY) {
         // SAFETY: Open MPI gives up a handle that we made from a box.
-        with_btl(|btl| {
-            btl.engine.deregister(unsafe { Box::from_raw(handle.cast::<Registration>()) })
-        });
+        let registration = unsafe { Box::from_raw(handle.cast::<Registration>()) };
+        with_btl(|btl| btl.engine.deregister(registration));
     }
     BTL_UCT_SUCCESS
 }

@@ -7,9 +7,9 @@
 //! | osc/rdma lets a word's owner swap it without the BTL | 4.1.5 and later, 5.0 | [`osc_rdma`] | `test_the_owner_swaps_against_another_node` |
 //! | osc/rdma attaches at most 64 buffers | all | [`osc_rdma`] | `test_a_thousand_buffers_are_attached` |
 //! | osc/rdma passes the handle of another attached buffer | all | [`osc_rdma::exposed`] | `test_get_outlives_the_buffer_that_shares_its_page` |
-//! | osc/rdma passes no handle for a word of this process | 4.1.4 | [`osc_rdma::local_atomic`] | `@LOCAL@` |
-//! | osc/rdma deadlocks on the region list of a dynamic window | 4.1.1 to 4.1.4 | [`relock`] | `@RELOCK@` |
-//! | ob1 writes past the end of a received header | 5.0 | [`ob1`] | `@OB1@` |
+//! | osc/rdma passes no handle for a word of this process | 4.1.4 | [`osc_rdma::local_atomic`] | `test_owner_neighbour_and_remote_ranks_contend` |
+//! | osc/rdma deadlocks on the region list of a dynamic window | 4.1.1 to 4.1.4 | [`relock`] | `test_every_epoch_on_every_flavour` |
+//! | ob1 writes past the end of a received header | 5.0 | [`ob1`] | `test_sessions_in_turn` |
 //! | OpenSHMEM's ticket lock is released without a quiet | all | [`oshmem`] | `test_releasing_a_lock_completes_the_holders_puts` |
 
 pub mod ob1;
