@@ -12,8 +12,8 @@ type Captured = MaybeUninit<[usize; 6]>;
 /// A closure that runs once, when an operation has ended. It is stored inline, so that starting an
 /// operation allocates nothing.
 ///
-/// The engine runs it during progress, on a thread of the program, and never inside the call that
-/// started the operation. It may call the engine.
+/// The engine runs it on a thread of the program: during progress, or for an operation that the CPU does
+/// at once, inside the call that starts it. It may call the engine.
 pub struct Completion {
     /// Moves the closure out and calls it. Without a status it only drops it.
     consume: unsafe fn(&mut Captured, Option<Status>),

@@ -74,10 +74,10 @@ impl Context {
         before + self.after_poll(worker.poll_rings() + worker.poll_lanes(depth))
     }
 
-    /// The same for the usual case: nothing is deferred, and one lane is active. Otherwise `None`.
+    /// The same, for a worker that [is usual](Worker::is_usual).
     #[inline(always)]
-    pub(super) fn progress_usual(&self) -> Option<u32> {
-        self.worker.poll_usual().map(|count| self.after_poll(count))
+    pub(super) fn progress_usual(&self) -> u32 {
+        self.after_poll(self.worker.poll_usual())
     }
 
     #[inline(always)]

@@ -96,7 +96,9 @@ impl Engine {
     ///
     /// # Safety
     /// Unless `settings.threads`, no two threads of the program use the engine at once, until its
-    /// contexts are [locked](Self::lock_contexts).
+    /// contexts are [locked](Self::lock_contexts). What runs on the helper thread, a [`Task`] or a handler,
+    /// calls only the [`Service`], and a handler not even that. Every [`Handle`](crate::proto::wire::Handle)
+    /// is passed on as its registration made it, because cma trusts its bounds.
     pub unsafe fn open(
         runtime: Box<dyn Runtime>,
         survey: Survey,

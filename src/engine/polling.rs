@@ -85,3 +85,32 @@ impl LaneSets {
         self.active.set(self.always_active.get() | self.recent.take());
     }
 }
+
+/// Tells when UCT's shared-memory queue has been empty for so long that most polls can skip it.
+///
+/// Looking at that queue costs about as much as all the rest of an `MPI_Test` that finds nothing, and busy
+/// peers use rings anyway. After 1,024 empty polls within one tick, only every 16th call looks. That delays
+/// the next frame by at most 1.6% of the silence before it, and a program that seldom calls not at all.
+#[derive(Default)]
+pub struct QuietLane {
+    deep_polls: Cell<u32>,
+}
+
+impl QuietLane {
+    const AFTER_DEEP_POLLS: u32 = 1024 / PollSchedule::CONNECTED_EVERY;
+
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        self.deep_polls.get() >= Self::AFTER_DEEP_POLLS
+    }
+
+    #[inline(always)]
+    pub fn reset(&self) {
+        self.deep_polls.set(0);
+    }
+
+    pub fn count_deep_poll(&self, depth: Depth) {
+        let count = self.deep_polls.get().saturating_add(1);
+        self.deep_polls.set(if depth == Depth::Tick { 0 } else { count });
+    }
+}

@@ -19,6 +19,8 @@ pub trait Runtime: Send + Sync {
     fn warn(&self, error: &Error);
     fn trace(&self, line: std::fmt::Arguments);
     fn phase(&self) -> Phase;
+    /// Whether the job may go on after a peer is lost.
+    fn tolerates_failures(&self) -> bool;
     /// Whether a waiting rank should give up its core at once.
     fn yields(&self) -> bool;
 }

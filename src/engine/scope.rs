@@ -50,7 +50,8 @@ impl Scopes {
 /// One unfinished operation. The path that carries it hands it back to [`Operations::finish`].
 #[must_use]
 pub struct InFlight {
-    completion: Option<Completion>,
+    /// Its completion's key in the slab, which spares the paths from moving the closure around.
+    completion: Option<u32>,
     scope: u32,
     epoch: u32,
 }
@@ -66,6 +67,7 @@ pub struct Mark {
 pub struct Operations {
     total: Cell<usize>,
     by_scope: RefCell<Vec<Counts>>,
+    completions: RefCell<Slab<Completion>>,
     deferred: Rc<Deferred>,
     scopes: Arc<Scopes>,
 }
@@ -81,11 +83,13 @@ struct Counts {
 
 impl Operations {
     pub fn new(deferred: Rc<Deferred>, scopes: Arc<Scopes>) -> Self {
-        Self { total: Cell::new(0), by_scope: RefCell::default(), deferred, scopes }
+        let (total, by_scope, completions) = Default::default();
+        Self { total, by_scope, completions, deferred, scopes }
     }
 
     #[inline(always)]
     pub fn begin(&self, &Scope(scope): &Scope, completion: Option<Completion>) -> InFlight {
+        let completion = completion.map(|it| self.completions.borrow_mut().insert(it) as u32);
         let by_scope = &mut *self.by_scope.borrow_mut();
         let counts = match by_scope.get_mut(scope as usize) {
             Some(counts) => counts,
@@ -102,6 +106,16 @@ impl Operations {
         self.end(operation, None);
     }
 
+    /// The same, but its completion runs at once. Nothing of the engine's may be borrowed.
+    pub fn finish_now(&self, operation: InFlight) {
+        let completion =
+            operation.completion.map(|key| self.completions.borrow_mut().remove(key as usize));
+        self.finish(InFlight { completion: None, ..operation });
+        if let Some(completion) = completion {
+            completion.run(Ok(()));
+        }
+    }
+
     #[cold]
     pub fn fail(&self, operation: InFlight, error: &Arc<Error>) {
         if let Some(first) = self.scopes.errors.lock().get_mut(operation.scope as usize) {
@@ -111,7 +125,7 @@ impl Operations {
         self.end(operation, Some(error.clone()));
     }
 
-    /// The same, for an error that no endpoint reports.
+    /// The same, for an error that the runtime has not heard of.
     #[cold]
     pub fn fail_and_report(&self, operation: InFlight, error: Arc<Error>) {
         self.fail(operation, &error);
@@ -122,8 +136,8 @@ impl Operations {
     fn end(&self, InFlight { completion, scope, epoch }: InFlight, error: Option<Arc<Error>>) {
         self.total.set(self.total.get() - 1);
         self.by_scope.borrow_mut()[scope as usize].end(epoch);
-        if let Some(completion) = completion {
-            self.deferred.complete(completion, error);
+        if let Some(key) = completion {
+            self.deferred.complete(self.completions.borrow_mut().remove(key as usize), error);
         }
     }
 

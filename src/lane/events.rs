@@ -48,6 +48,12 @@ impl Events {
         event
     }
 
+    /// Drops the failures of a connection that is closed, because another may get its id.
+    pub fn forget(&self, closed: usize) {
+        let is_stale = |event: &Event| matches!(event, Event::Broken { connection, .. } if *connection == closed);
+        self.queue.borrow_mut().retain(|event| !is_stale(event));
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         !self.has_some.get()

@@ -25,10 +25,10 @@ pub enum Device {}
 /// Buffer::from(&[0][..]).write(&[1]); // It is read-only.
 /// ```
 /// ```compile_fail,E0597
-/// # use btl_uct::mem::Mapping;
+/// # use btl_uct::mem::Buffer;
 /// let buffer = {
-///     let mapping = Mapping::new(4096).unwrap();
-///     mapping.buffer() // It cannot outlive its memory.
+///     let bytes = vec![0; 8];
+///     Buffer::from(&bytes[..]) // It cannot outlive its memory.
 /// };
 /// ```
 #[derive(Debug)]

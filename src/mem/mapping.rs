@@ -108,8 +108,9 @@ impl Mapping {
         self.file = None;
     }
 
+    /// Whoever uses it orders its accesses through [`Self::word`], which is why it is not public.
     #[inline]
-    pub fn buffer(&self) -> BufferMut<'_> {
+    pub(crate) fn buffer(&self) -> BufferMut<'_> {
         // SAFETY: the range stays mapped until the drop.
         unsafe { BufferMut::new(self.start.as_ptr().cast(), self.len) }
     }

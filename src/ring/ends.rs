@@ -166,13 +166,16 @@ pub struct RingReader {
 }
 
 impl RingReader {
-    pub fn attach(
+    /// # Safety
+    /// The address and the key are what [`RingWriter::allocate`] returned in a peer.
+    pub unsafe fn attach(
         domain: &Arc<Domain>,
         address: u64,
         packed_key: &[u8],
         reply: ReplyLine,
     ) -> Result<Self, Error> {
-        let memory = Memory::attach(domain, address, packed_key)?;
+        // SAFETY: from the caller.
+        let memory = unsafe { Memory::attach(domain, address, packed_key) }?;
         Ok(Self { reader: Reader::default(), streaming: Cell::new(false), reply, memory })
     }
 

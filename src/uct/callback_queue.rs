@@ -31,20 +31,18 @@ impl QueueLayout {
     /// # Safety
     /// `worker` is new, so that its queue is empty.
     pub unsafe fn of(worker: sys::uct_worker_h) -> Result<Self, Error> {
-        static PROBED: LazyLock<Option<(usize, Queue)>> = LazyLock::new(probe);
-        let starts_with_queue = |&&(stride, ref empty): &&(usize, Queue)| {
+        static PROBED: LazyLock<Option<Probed>> = LazyLock::new(probe);
+        let starts_with_queue = |Probed { stride, empty, address }: &&Probed| {
             // SAFETY: a worker holds a queue, and so at least two entries.
             let start = unsafe { std::slice::from_raw_parts(worker.cast::<usize>(), 2 * stride) };
-            start.iter().step_by(stride).eq(empty.iter().step_by(stride).take(2))
+            // A free entry points back to its queue.
+            let expected =
+                empty.iter().map(|word| if word == address { worker.addr() } else { *word });
+            start.iter().copied().eq(expected.take(start.len()))
         };
-        PROBED.as_ref().filter(starts_with_queue).map(|&(stride, _)| Self { stride }).ok_or_else(
-            || {
-                Error(
-                    "this UCX lays out its callback queue in a way that the plugin does not know"
-                        .into(),
-                )
-            },
-        )
+        let unknown = "this UCX lays out its callback queue in a way that the plugin does not know";
+        let probed = PROBED.as_ref().filter(starts_with_queue).ok_or(Error(unknown.into()))?;
+        Ok(Self { stride: probed.stride })
     }
 
     /// Returns how many things happened.
@@ -64,8 +62,14 @@ impl QueueLayout {
     }
 }
 
-/// The stride, and the words of an empty queue.
-fn probe() -> Option<(usize, Queue)> {
+struct Probed {
+    stride: usize,
+    /// The words of an empty queue that lay at `address`.
+    empty: Queue,
+    address: usize,
+}
+
+fn probe() -> Option<Probed> {
     type Callback = extern "C" fn(*mut c_void) -> c_uint;
     type Init = unsafe extern "C" fn(*mut Queue) -> sys::ucs_status_t;
     type Add = unsafe extern "C" fn(*mut Queue, Callback, *mut c_void, c_uint) -> c_int;
@@ -96,5 +100,9 @@ fn probe() -> Option<(usize, Queue)> {
     let fits = |&stride: &usize| {
         filled[..2] == first && filled[stride..][..2] == second && filled[2 * stride] == 0
     };
-    (2..=LONGEST_ENTRY).find(fits).map(|stride| (stride, empty))
+    (2..=LONGEST_ENTRY).find(fits).map(|stride| Probed {
+        stride,
+        empty,
+        address: queue.as_ptr().addr(),
+    })
 }

@@ -7,7 +7,7 @@ use super::{Extensible, iov, pack, padded};
 use crate::lane::{Connection, Error, Event, Posted};
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::select::Caps;
-use crate::proto::wire::IfaceAddress;
+use crate::proto::wire::{IfaceAddress, id};
 use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -28,6 +28,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// With an address it is connected to that interface. Without, it waits for [`Self::connect_to`].
     pub fn new(iface: &Rc<Iface>, peer: Option<&IfaceAddress>) -> Result<Self, Error> {
+        assert!(peer.is_some() || !iface.caps.connects_to_iface);
         let peer = peer.map(|peer| (padded(&peer.device), padded(&peer.iface)));
         let mut params = Extensible::<sys::uct_ep_params>::default();
         params.value.field_mask = sys::UCT_EP_PARAM_FIELD_IFACE.into();
@@ -90,6 +91,7 @@ impl Endpoint {
 
 impl Connection for Endpoint {
     fn send(&self, id: u8, head: Buffer, body: Buffer) -> Posted {
+        assert!(id < id::END);
         let len = head.len() + body.len();
         let rest = len.wrapping_sub(8);
         if self.staged_limit.is_none_or(|limit| rest > limit.into()) {
@@ -108,23 +110,23 @@ impl Connection for Endpoint {
     }
 
     fn send_packed(&self, id: u8, len: usize, fill: &mut dyn FnMut(BufferMut)) -> Posted {
-        assert!(len <= self.iface.caps.am_bcopy);
+        assert!(id < id::END && len <= self.iface.caps.am_bcopy);
         // SAFETY: the length is within `am_bcopy`.
         posted_len(pack(len, fill, |callback, argument| unsafe {
             op!(self, ep_am_bcopy)(self.raw, id, callback, argument, 0)
         }))
     }
 
-    /// A shared-memory endpoint does not wait, and is simply retried. That works without progress, which
-    /// the helper thread cannot make on a context.
+    /// Only dc and tcp wait. On the others a retry takes nothing from other peers, and waiting would cost:
+    /// on rc, puts and gets would wait for the credit that frames lack, and on ud and shared memory the
+    /// helper thread could no longer send for a context, which it may not progress.
     fn wait_for_room(&self) -> bool {
-        if self.iface.is_on_node || self.is_waiting() {
+        if !(self.iface.is_dc || self.iface.is_tcp) || self.is_waiting() {
             return self.is_waiting();
         }
         let (pending, ops) = (self.pending.get_or_init(Box::default), &self.iface.ops);
         // On dc, a refused send keeps one of the interface's few initiators, so some busy peers could
-        // block all others. A purge releases an idle one, at the worker's next progress. On rc it would
-        // also discard UCT's own grants of credit.
+        // block all others. A purge releases an idle one, at the worker's next progress.
         if self.iface.is_dc {
             // SAFETY: the endpoint is alive.
             unsafe { pending.purge(ops, self.raw) };
@@ -157,6 +159,7 @@ impl Connection for Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
+        assert!(!self.iface.worker.is_polling(), "a handler closed an endpoint");
         // SAFETY: the interface is still open, and the endpoint is alive until the last call.
         unsafe {
             if let Some(pending) = self.pending.get().filter(|pending| pending.is_queued()) {

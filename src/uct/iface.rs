@@ -25,7 +25,7 @@ pub struct Iface {
     pub caps: Caps,
     pub(super) is_tcp: bool,
     pub(super) is_dc: bool,
-    pub(super) is_on_node: bool,
+    pub(super) is_nic: bool,
     /// Whether a read may pass a write, as under mlx5's adaptive routing. Others are not fenced:
     /// Soft-RoCE never finishes a fenced read that it has to send again.
     pub(super) reorders: bool,
@@ -109,8 +109,8 @@ impl Iface {
             attributes: attributes.value,
             caps: caps::read(&attributes.value, &domain.attributes),
             is_tcp: resource.transport == "tcp",
+            is_nic: !resource.on_node && resource.transport != "tcp",
             is_dc: resource.transport.starts_with("dc"),
-            is_on_node: resource.on_node,
             reorders: resource.transport.ends_with("mlx5"),
             is_posix: resource.transport == "posix",
             queue_len: text(&queue_len).parse().unwrap_or_default(),
@@ -144,6 +144,7 @@ impl Iface {
 
 impl Drop for Iface {
     fn drop(&mut self) {
+        assert!(!self.worker.is_polling(), "a handler closed an interface");
         // SAFETY: every endpoint holds an `Rc` of its interface, so all of them are destroyed.
         unsafe { ucx().uct_iface_close(self.raw) }
     }

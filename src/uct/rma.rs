@@ -48,6 +48,7 @@ impl Endpoint {
 
     /// Puts up to `put_bcopy` bytes, which are free again on return. No event follows.
     pub fn put_bcopy(&self, from: Buffer, to: Remote) -> Posted {
+        self.assert_checks_keys(to);
         if from.len() <= self.caps().put_short {
             let (start, len) = (from.as_ptr().cast(), from.len() as u32);
             // SAFETY: the length is within `put_short`.
@@ -70,6 +71,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// `from` and `memory` stay valid until the caller learns otherwise that the bytes have arrived.
+    /// Without a key, `to` is memory that the peer has set aside for them.
     pub unsafe fn put_zcopy(
         &self,
         from: Buffer,
@@ -87,7 +89,7 @@ impl Endpoint {
     /// Gets without a copy if `into` is registered, and otherwise up to `get_bcopy` bytes.
     ///
     /// # Safety
-    /// `into` and `memory` stay valid until the event.
+    /// `into` and `memory` stay valid until the event, and the transport is a NIC's.
     pub unsafe fn get(
         &self,
         into: BufferMut,
@@ -111,6 +113,7 @@ impl Endpoint {
 
     /// Reads one byte behind all earlier puts, so that its event finds them in the target's memory.
     pub fn read_back(&self, from: Remote, notify: Notify) -> Posted {
+        self.assert_checks_keys(from);
         // SAFETY: the endpoint is alive, and the byte lands in the request.
         self.with_request(notify, |done, value| unsafe {
             match if self.iface.reorders { op!(self, ep_fence)(self.raw, 0) } else { sys::UCS_OK } {
@@ -128,6 +131,7 @@ impl Endpoint {
         on: Remote,
         notify: Notify,
     ) -> Posted {
+        self.assert_checks_keys(on);
         assert!(self.caps().atomics(width).has(code));
         let (address, key, raw) = (on.address, on.rkey(), self.raw);
         // SAFETY: the transport has the operation, and its result lands in the request.
@@ -151,14 +155,15 @@ impl Endpoint {
         })
     }
 
-    /// Puts by cma, and waits for the end.
-    pub fn cma_write(&self, from: Buffer, to: u64) -> Result<(), Error> {
+    /// Puts by cma, and waits for the end. The kernel writes wherever it is told, so only the engine may
+    /// call this, after it has checked the range.
+    pub(crate) fn cma_write(&self, from: Buffer, to: u64) -> Result<(), Error> {
         assert!(self.caps().put_zcopy.admits(from.len()));
         self.cma(op!(self, ep_put_zcopy), iov(from, ptr::null_mut()), to)
     }
 
     /// Gets by cma, and waits for the end.
-    pub fn cma_read(&self, into: BufferMut, from: u64) -> Result<(), Error> {
+    pub(crate) fn cma_read(&self, into: BufferMut, from: u64) -> Result<(), Error> {
         assert!(self.caps().get_zcopy.admits(into.len()));
         self.cma(op!(self, ep_get_zcopy), iov(into, ptr::null_mut()), from)
     }
@@ -199,6 +204,11 @@ impl Endpoint {
         let (get, start) = (op!(self, ep_get_bcopy), into.as_ptr().cast());
         // SAFETY: from the caller.
         unsafe { get(self.raw, Some(unpack), start, into.len(), from.address, from.rkey(), done) }
+    }
+
+    /// A NIC checks an address against its key. A transport within the node would access any address.
+    fn assert_checks_keys(&self, remote: Remote) {
+        assert!(self.iface.is_nic && remote.key.is_some());
     }
 
     /// `post` gets a completion, and a word that stays in place until UCT completes it.

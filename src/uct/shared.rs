@@ -90,7 +90,14 @@ impl<const N: usize> SharedWords<N> {
         Ok((page, (address.addr() as u64, pack_key(&iface.domain, memh)?)))
     }
 
-    pub fn attach(domain: &Arc<Domain>, address: u64, packed_key: &[u8]) -> Result<Self, Error> {
+    /// # Safety
+    /// The address and the key are what [`Self::allocate`] returned for as many words, in this process or
+    /// in a peer.
+    pub unsafe fn attach(
+        domain: &Arc<Domain>,
+        address: u64,
+        packed_key: &[u8],
+    ) -> Result<Self, Error> {
         if address == IN_A_FILE {
             let share = SharedFile::read_from_bytes(packed_key)
                 .ok()

@@ -87,17 +87,22 @@ def test_other_struct_sizes_are_silent_unless_asked_for(debug_plugin: Path) -> N
     assert_unnoticed(CONDA, loading(CONDA, debug_plugin))
 
 
-def with_old_ucx(host: Host) -> Settings:
-    mock = host.compile_library(Path(__file__).with_name("old_ucx.c"))
+def with_mock(host: Host, source: str) -> Settings:
+    mock = host.compile_library(Path(__file__).with_name(source))
     ours = loading(host, host.plugin().parent)
     return {**ours, "LD_PRELOAD": f"{mock}:{ours['LD_PRELOAD'] or ''}"}
 
 
 @each_host
 def test_old_ucx_is_refused(host: Host) -> None:
-    assert_refused(host, Btl.OURS, with_old_ucx(host), r"UCX 1\.12\.1, and UCX 1\.13")
+    assert_refused(host, Btl.OURS, with_mock(host, "old_ucx.c"), r"UCX 1\.12\.1, and UCX 1\.13")
 
 
 @each_host
 def test_old_ucx_is_silent_unless_asked_for(host: Host) -> None:
-    assert_unnoticed(host, with_old_ucx(host))
+    assert_unnoticed(host, with_mock(host, "old_ucx.c"))
+
+
+@each_host
+def test_ucx_with_an_unknown_callback_queue_is_refused(host: Host) -> None:
+    assert_refused(host, Btl.OURS, with_mock(host, "other_queue.c"), "lays out its callback queue")

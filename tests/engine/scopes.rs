@@ -11,7 +11,7 @@ on_every_lane!(
     a_flush_does_not_wait_for_the_operations_of_another_scope,
     a_refusal_fails_its_scope_for_good_and_no_other,
     a_closed_scope_leaves_its_successor_no_error,
-    a_completion_never_runs_inside_the_call_that_starts_its_operation,
+    an_operation_on_our_own_memory_completes_without_progress,
 );
 
 /// Rank 1 has a helper thread. Rank 2 has none, and answers only when the test progresses it.
@@ -64,10 +64,9 @@ fn a_closed_scope_leaves_its_successor_no_error(domains: &str) {
     assert_eq!(rank.engine.flush(&rank.engine.open_scope()), Ok(()));
 }
 
-fn a_completion_never_runs_inside_the_call_that_starts_its_operation(domains: &str) {
+fn an_operation_on_our_own_memory_completes_without_progress(domains: &str) {
     let (memory, job) = (Memory::zeroed(8), Job::new(domains, 1));
     let (rank, handle) = (&job.ranks[0], job.ranks[0].window(memory.all()).handle());
     rank.start_in(&rank.scope, &rank.peer(0), increment(&handle, memory.address(0))).unwrap();
-    assert_eq!(rank.done(), 0);
-    assert!(rank.flush() && rank.done() == 1);
+    assert_eq!((rank.done(), memory.number(0, 8)), (1, 1));
 }

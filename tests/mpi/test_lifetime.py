@@ -16,8 +16,6 @@ from tests.mpi.harness import (
     Site,
     assert_counted,
     assert_passed,
-    assert_passed_but_for,
-    known_fault,
     on,
 )
 
@@ -79,11 +77,12 @@ def test_spawn(site: Site) -> None:
     assert "ok child" in result.stdout, str(result)
 
 
-@known_fault("links to ended children are kept")
-@on()
+@on(ONE_HOST)
 def test_ended_children_leave_nothing_in_their_parent(site: Site) -> None:
     line = "spawn generations"
-    assert_passed_but_for("descriptors rose from", _spawning(site, line), line)
+    result = _spawning(site, line)
+    assert_passed(result, line)
+    assert_counted(result, "sends receives")
 
 
 @on(MAIN_FABRICS, WITH_5_0)

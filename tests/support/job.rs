@@ -87,6 +87,10 @@ impl Runtime for Recorder {
         Phase::Running
     }
 
+    fn tolerates_failures(&self) -> bool {
+        false
+    }
+
     /// A flush asks this while it waits, which is the chance to end one that hangs.
     fn yields(&self) -> bool {
         self.modex.check_time();

@@ -26,7 +26,8 @@ pub struct Receiver {
     /// By client.
     handlers: RefCell<[Option<BoxedHandler>; Client::ALL.len()]>,
     /// The messages that are partly here. A sender finishes one before it starts the next.
-    partial: RefCell<FxHashMap<wire::Sender, Vec<u8>>>,
+    /// `None` stands for one whose sender has ended, and whose last fragments may still come.
+    partial: RefCell<FxHashMap<wire::Sender, Option<Vec<u8>>>>,
     deferred: Rc<Deferred>,
 }
 
@@ -55,7 +56,11 @@ impl Receiver {
 
     /// Drops what a peer that is gone has left unfinished.
     pub fn forget(&self, peer: Name) {
-        self.partial.borrow_mut().retain(|sender, _| sender.name() != peer);
+        let mut partial = self.partial.borrow_mut();
+        partial
+            .iter_mut()
+            .filter(|(sender, _)| sender.name() == peer)
+            .for_each(|(_, part)| *part = None);
     }
 
     #[inline]
@@ -85,7 +90,11 @@ impl Receiver {
             return deliver(part);
         }
         let earlier = self.partial.borrow_mut().remove(&sender);
-        let mut message = earlier.unwrap_or_else(|| Vec::with_capacity(total as usize));
+        let Some(mut message) = earlier.unwrap_or_else(|| Some(Vec::with_capacity(total as usize)))
+        else {
+            self.partial.borrow_mut().insert(sender, None);
+            return Ok(());
+        };
         if message.len() != offset as usize {
             return Err(Malformed::Field("offset"));
         }
@@ -93,7 +102,7 @@ impl Receiver {
         if message.len() == total as usize {
             return deliver(&message);
         }
-        self.partial.borrow_mut().insert(sender, message);
+        self.partial.borrow_mut().insert(sender, Some(message));
         Ok(())
     }
 }

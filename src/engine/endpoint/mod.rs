@@ -172,7 +172,8 @@ impl Endpoint {
         self.connection.borrow().as_deref().map(as_uct).map(work)
     }
 
-    /// Every operation reaches the lane through here.
+    /// Every operation reaches the lane through here. The borrow is exclusive, so that a `fill` which
+    /// sends on the same endpoint panics and does not damage the frame.
     #[inline(always)]
     fn post(&self, operation: impl FnOnce(&dyn Connection) -> Posted) -> bool {
         if self.activates != 0 {
@@ -181,7 +182,7 @@ impl Endpoint {
         if self.state.get() != State::Open && !self.has_room_again() {
             return false;
         }
-        let posted = self.connection.borrow().as_deref().map_or(Ok(false), operation);
+        let posted = self.connection.borrow_mut().as_deref().map_or(Ok(false), operation);
         if posted != Ok(true) {
             self.handle_refusal(posted);
             return false;

@@ -89,7 +89,6 @@ impl Outbound {
 
     /// For a worker that closes: the lists and their endpoints keep each other alive.
     pub fn clear(&self) {
-        self.to_retry.take();
-        self.failed.take();
+        [self.to_retry.take(), self.failed.take()].concat().iter().for_each(|e| e.drop_queued());
     }
 }

@@ -52,6 +52,8 @@ struct Frame {
 pub(super) struct Queue {
     entries: VecDeque<Entry>,
     open: Frame,
+    /// A NIC's puts, gets and atomics. They need no credit from the peer, so they do not wait for frames.
+    rdma: Option<Rc<dyn Resume>>,
     /// In the order of their entries, each with the bytes that it has charged to the budget.
     completions: VecDeque<(Completion, usize)>,
 }
@@ -123,9 +125,16 @@ impl Endpoint {
     }
 
     /// Has `operations` resumed once all that is queued now has left.
-    pub fn resume_in_turn(&self, operations: Rc<dyn Resume>, mode: SendMode) {
+    pub fn resume_in_turn(&self, operations: Rc<dyn Resume>) {
         self.push(&mut self.queue.borrow_mut(), Entry::Resume(operations));
-        self.send_queued(mode);
+        self.send_queued(SendMode::Now);
+    }
+
+    /// Has the endpoint's rail resumed from the next progress on, whatever else is queued.
+    pub fn resume_rdma(&self, rail: Rc<dyn Resume>) {
+        self.queue.borrow_mut().rdma = Some(rail);
+        self.back_up();
+        self.send_queued(SendMode::Aggregate);
     }
 
     /// Sends what is queued: now as far as the lane has room, or else at the next progress.
@@ -152,7 +161,9 @@ impl Endpoint {
     /// For a listed endpoint at progress. True if it stays listed.
     #[inline]
     pub(super) fn retry(&self) -> bool {
-        self.drain(&mut self.queue.borrow_mut());
+        let queue = &mut *self.queue.borrow_mut();
+        queue.rdma.take_if(|rail| rail.clone().resume(self));
+        self.drain(queue);
         let is_stuck = self.is_backed_up.get() && self.failure().is_some();
         if is_stuck {
             self.outbound.list_failed(self.rc());
@@ -238,7 +249,7 @@ impl Endpoint {
             let count = std::mem::take(&mut queue.open.completions);
             self.complete(queue, count);
         }
-        self.is_backed_up.set(false);
+        self.is_backed_up.set(queue.rdma.is_some());
     }
 
     /// True if all have left.

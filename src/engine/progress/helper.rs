@@ -15,7 +15,8 @@ use std::time::Duration;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
-/// Work for the helper thread, which runs it with no lock held. It must not call Open MPI.
+/// Work for the helper thread, which runs it with no lock held. It must not call Open MPI, and of the
+/// engine only the service.
 pub trait Task: Send + Sync {
     /// Returns the longest that it can wait for its next run, or `None` if it is over.
     fn run(&self) -> Option<Duration>;

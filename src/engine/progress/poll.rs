@@ -16,9 +16,14 @@ impl Engine {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
-        let is_usual = context.schedule.count() && !self.service.is_due(Depth::Active);
-        let count = is_usual.then(|| context.progress_usual()).flatten();
-        count.unwrap_or_else(|| self.progress_fully(context))
+        if context.schedule.count()
+            && !self.service.is_due(Depth::Active)
+            && context.worker.is_usual()
+        {
+            context.progress_usual()
+        } else {
+            self.progress_fully(context)
+        }
     }
 
     #[inline(never)]

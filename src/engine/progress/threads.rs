@@ -110,7 +110,8 @@ impl Engine {
     pub fn with_context<R>(&self, work: impl FnOnce(&Context) -> R) -> R {
         match self.only_context() {
             Some(context) => work(context),
-            None => self.with_locked_context(work),
+            // A new closure, so that only this branch has to put what `work` captures in memory.
+            None => self.with_locked_context(move |context| work(context)),
         }
     }
 
@@ -131,6 +132,8 @@ impl Engine {
         // SAFETY: from the caller.
         unsafe { self.first.context.start_locking() };
         self.service.start_locking();
+        // Calls without the lock did not keep this up to date.
+        self.first.is_busy.store(true, Release);
         self.is_locking.store(true, Relaxed);
     }
 

@@ -114,7 +114,10 @@ impl Cma {
                 self.software.submit(peer, copy.job, SendMode::Aggregate);
             }
             (None, Some(error)) if self.shared.lanes.has_ended(cma.to.process) => {
-                self.operations.fail_and_report(copy.job.in_flight, error.clone())
+                self.operations.fail(copy.job.in_flight, error);
+                if cma.should_report(true) {
+                    self.worker.deferred.report_error(error.clone());
+                }
             }
             (None, _) => self.copies.borrow_mut().push_front(copy),
         }
@@ -223,8 +226,10 @@ impl Cma {
         let (shared, route) = (&self.shared, peer.route);
         let connect = |lanes| shared.connect(&self.worker, peer, WorkerId::FIRST, lanes);
         let domain = &shared.lanes.domains[usize::from(route.messages.local)];
-        let attach =
-            |(address, key): (u64, Vec<u8>)| SharedWords::attach(domain, address, &key).ok();
+        let attach = |(address, key): (u64, Vec<u8>)| {
+            // SAFETY: the peer published what the allocation of its page returned.
+            unsafe { SharedWords::attach(domain, address, &key) }.ok()
+        };
         let neighbour = Rc::new(Neighbour {
             peer: shared.peers.get(peer.name).expect("peers stay"),
             cma: connect(route.copy.expect("the peer has cma")),

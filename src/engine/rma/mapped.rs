@@ -47,7 +47,8 @@ impl Mapped {
 
     fn end(&self, in_flight: InFlight, outcome: Result<(), Arc<Error>>) {
         match outcome {
-            Ok(()) => self.operations.finish(in_flight),
+            // osc/rdma releases its own window's lock from the completion, and may then compute for long.
+            Ok(()) => self.operations.finish_now(in_flight),
             Err(error) => self.operations.fail_and_report(in_flight, error),
         }
     }

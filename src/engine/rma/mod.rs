@@ -179,7 +179,8 @@ impl Rma {
     }
 }
 
-/// The origin's check of an access against its handle. The target or its NIC checks again.
+/// The origin's check of an access against its handle. In software and on a NIC, the target
+/// checks again.
 #[inline(always)]
 fn check_range(peer: &Peer, transfer: &mut Transfer, len: usize) -> Result<(), Refused> {
     if !transfer.handle.covers(transfer.address, len as u64) {

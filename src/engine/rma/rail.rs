@@ -4,7 +4,7 @@
 //! followed by a read of the last byte, which the target's NIC answers only behind them.
 
 use super::path::Operation;
-use crate::engine::endpoint::{Endpoint, Resume, SendMode};
+use crate::engine::endpoint::{Endpoint, Resume};
 use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
 use crate::lane::{self, Posted, Poster};
@@ -95,7 +95,7 @@ impl Rail {
         let has_more = !(state.unposted.is_empty() && state.unconfirmed.is_empty());
         if has_more && !std::mem::replace(&mut state.is_queued, true) {
             drop(state);
-            self.endpoint.resume_in_turn(self.clone(), SendMode::Aggregate);
+            self.endpoint.resume_rdma(self.clone());
         }
     }
 

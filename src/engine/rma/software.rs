@@ -118,7 +118,9 @@ impl Software {
         let frame = OpenStream { sender, process, stream, lanes, address }.encode();
         let endpoint = self.shared.connect(&self.worker, peer, WorkerId::SERVICE, lanes);
         endpoint.send_copy(Framing::Whole(id::OPEN_STREAM), frame.as_slice().into(), Buffer::EMPTY);
-        streams.all.push(Stream::new(endpoint, sender, peer.route.push, self.operations.clone()));
+        // A push cannot be called off. After an outage it could land in a buffer whose get has failed.
+        let is_pushed_to = peer.route.push && !self.shared.runtime.tolerates_failures();
+        streams.all.push(Stream::new(endpoint, sender, is_pushed_to, self.operations.clone()));
         streams.numbers.insert(peer, stream);
         stream
     }

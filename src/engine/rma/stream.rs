@@ -110,7 +110,10 @@ impl Stream {
     #[inline(never)]
     fn wait(&mut self, job: Waiting) {
         match &self.error {
-            Some(error) => self.operations.fail_and_report(job.into_in_flight(), error.clone()),
+            Some(error) if self.endpoint.should_report(true) => {
+                self.operations.fail_and_report(job.into_in_flight(), error.clone())
+            }
+            Some(error) => self.operations.fail(job.into_in_flight(), error),
             None => self.waiting.push_back(job),
         }
     }
@@ -155,10 +158,16 @@ impl Stream {
     fn put(&self, from: Lent, target: Target) {
         let (sender, len) = (self.sender, Request::HEAD + from.len());
         if from.len() <= tuning::SMALL && size_of::<Sender>() + len <= self.endpoint.max_frame {
-            self.endpoint.aggregate(id::REQUESTS, sender.as_bytes(), len, |frame| {
-                frame.extend_from_slice(&Request::put_head(target, from.len(), true));
-                from.buffer().append_to(frame);
-            });
+            self.endpoint.aggregate(
+                id::REQUESTS,
+                sender.as_bytes(),
+                len,
+                #[inline(always)]
+                |frame| {
+                    frame.extend_from_slice(&Request::put_head(target, from.len(), true));
+                    from.buffer().append_to(frame);
+                },
+            );
         } else {
             let framing = Framing::Put { sender, target };
             self.endpoint.send_payload(Payload { framing, head: Lent::EMPTY, body: from }, None);

@@ -70,7 +70,7 @@ impl ReplyStream {
     pub unsafe fn finish_by_pushing(&mut self, from: Buffer, to: u64) {
         // SAFETY: from the caller.
         let push = Push { from: unsafe { Lent::new(from) }, to };
-        self.endpoint.resume_in_turn(Rc::new(push), SendMode::Now);
+        self.endpoint.resume_in_turn(Rc::new(push));
         self.finish();
     }
 

@@ -6,7 +6,7 @@ use crate::engine::endpoint::{Destination, Endpoint, EndpointKey, Outbound, Ring
 use crate::engine::error::Error;
 use crate::engine::lanes::{Interfaces, Lanes};
 use crate::engine::tuning;
-use crate::lane::{self, Connection, Lane};
+use crate::lane::{self, Connection, Events, Lane};
 use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, Sender, WorkerId};
 use crate::uct;
 use rustc_hash::FxHashMap;
@@ -23,6 +23,7 @@ pub struct Endpoints {
     uct_progresses_needed: Cell<u8>,
     lanes: Vec<Box<dyn Lane>>,
     addresses: Vec<IfaceAddress>,
+    events: Rc<Events>,
     outbound: Rc<Outbound>,
     pub sender: Sender,
     pub counters: Arc<Counters>,
@@ -53,6 +54,7 @@ impl Endpoints {
             uct_progresses_needed: Cell::new(0),
             lanes: lanes.collect(),
             addresses: outbound.lanes.addresses(opened)?,
+            events: opened.worker.events.clone(),
             outbound,
             sender,
             counters,
@@ -159,9 +161,11 @@ impl Endpoints {
     }
 
     pub fn drop_connection(&self, connection: Box<dyn Connection>) {
-        self.table.borrow_mut().by_connection.remove(&connection.id());
+        let id = connection.id();
+        self.table.borrow_mut().by_connection.remove(&id);
         // UCX complains of operations that are still outstanding.
         uct::quietly(|| drop(connection));
+        self.events.forget(id);
     }
 
     /// Whether the next deep poll should progress the whole UCT worker.

@@ -13,7 +13,7 @@ use super::deferred::{Deferred, Due, Report};
 use super::endpoint::{Destination, Endpoint, EndpointKey, Outbound};
 use super::error::Error;
 use super::lanes::{Interfaces, Lanes};
-use super::polling::{Depth, LaneSets};
+use super::polling::{Depth, LaneSets, QuietLane};
 use crate::lane::{Event, Events, Handlers, Lane};
 use crate::proto::wire::{
     Class, IfaceAddress, LanePair, Malformed, Name, Process, Sender, WorkerAddress, WorkerId, id,
@@ -35,6 +35,10 @@ pub struct Worker {
     pub rings: Rc<Rings>,
     /// The best lane for messages.
     best_lane: usize,
+    /// Its interface, which the usual poll calls without dynamic dispatch.
+    best_iface: Rc<uct::Iface>,
+    best_is_shared_memory: bool,
+    quiet_lane: QuietLane,
     /// The set of active lanes when that is the best lane alone, and cheap to poll. Otherwise no set.
     only_best_lane: u32,
     events: Rc<Events>,
@@ -61,6 +65,9 @@ impl Worker {
             handlers: Handlers::new(unknown).into(),
             rings: Rings::new(lanes.clone(), sender, counters.clone()).into(),
             best_lane,
+            best_iface: opened.ifaces[best_lane].clone(),
+            best_is_shared_memory: lanes.class(best_lane as u8) == Class::Shared,
+            quiet_lane: QuietLane::default(),
             only_best_lane: if is_cheap { 1 << best_lane } else { u32::MAX },
             events: opened.worker.events.clone(),
             wireup: Wireup::new(&lanes.settings, deferred.clone()).into(),
@@ -166,17 +173,25 @@ impl Worker {
         if depth == Depth::Active { count } else { count + self.poll_deeper(depth) }
     }
 
-    /// Polls the rings and the best lane, if that is all there is to do. `None` if it is not.
+    /// Whether nothing is deferred, and the only active lane is the best one, which is cheap to poll.
     #[inline(always)]
-    pub fn poll_usual(&self) -> Option<u32> {
-        if !self.deferred.due().is_empty() || self.lane_sets().active.get() != self.only_best_lane {
-            return None;
+    pub fn is_usual(&self) -> bool {
+        self.deferred.due().is_empty() && self.lane_sets().active.get() == self.only_best_lane
+    }
+
+    /// Polls the rings, or else the best lane unless that is [quiet](QuietLane).
+    #[inline(always)]
+    pub fn poll_usual(&self) -> u32 {
+        let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
+        let count = self.rings.poll(&handlers);
+        if count > 0 || self.quiet_lane.is_quiet() {
+            return count;
         }
-        let handlers = self.handlers.try_borrow_mut().ok()?;
-        Some(match self.rings.poll(&handlers) {
-            0 => self.lane(self.best_lane).progress(&handlers),
-            count => count,
-        })
+        let count = self.best_iface.progress(&handlers);
+        if count > 0 {
+            self.quiet_lane.reset();
+        }
+        count
     }
 
     #[inline(always)]
@@ -189,6 +204,7 @@ impl Worker {
             let count = self.lane(lane as usize).progress(&handlers);
             if count > 0 {
                 self.lane_sets().activate(1 << lane);
+                self.quiet_lane.reset();
                 total += count;
             }
         }
@@ -205,6 +221,10 @@ impl Worker {
         let mut count = self.poll_set(lanes & !sets.active.get());
         if self.endpoints.take_uct_progress_needed() || depth == Depth::Tick {
             count += self.uct.progress(&self.handlers.borrow_mut());
+        }
+        // A NIC's lane also brings the completions of our own operations, so it is never skipped.
+        if self.best_is_shared_memory {
+            self.quiet_lane.count_deep_poll(depth);
         }
         if depth == Depth::Tick {
             sets.tick();
@@ -339,9 +359,5 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.outbound.clear();
-        self.endpoints.all(|endpoint| {
-            endpoint.drop_queued();
-            true
-        });
     }
 }

@@ -110,8 +110,11 @@ impl Rings {
         let lane = self.lanes.shared_lane().ok_or(Malformed::Field("ring"))?;
         polled.retain(|(ring, _)| !ring.has_ended());
         let line = self.reply_line(sender.name(), sender.worker());
+        // SAFETY: only a process of our own user reaches this lane, and it sends what its writer returned.
+        let attached =
+            unsafe { RingReader::attach(&self.lanes.domains[lane], address, &key, line) };
         // A ring that cannot be mapped is never answered, and its sender stays with UCT's queue.
-        if let Ok(ring) = RingReader::attach(&self.lanes.domains[lane], address, &key, line) {
+        if let Ok(ring) = attached {
             let has_room = polled.len() + accepted.len() < self.lanes.settings.rings;
             ring.answer(has_room);
             accepted.extend(has_room.then_some((sender, ring)));
@@ -122,7 +125,8 @@ impl Rings {
     /// Returns how many frames it delivered. A damaged ring delivers one of no known kind.
     #[inline(always)]
     pub(super) fn poll(&self, handlers: &Handlers) -> u32 {
-        self.polled.borrow().iter().map(|(ring, _)| ring.poll(handlers)).sum()
+        // An exclusive borrow is two plain stores, and a shared one has to count.
+        self.polled.borrow_mut().iter().map(|(ring, _)| ring.poll(handlers)).sum()
     }
 
     /// Has the writers of our rings wake us for their next frame, or stop. False if a frame is waiting.

@@ -1,7 +1,7 @@
 //! Opening and closing the BTL's module.
 
 use super::{BTL, Btl, Module, limits, receive};
-use crate::engine::{Engine, RunsOn};
+use crate::engine::{Engine, Message, RunsOn};
 use crate::ompi::compat::{Defects, osc_rdma};
 use crate::ompi::params::Sources;
 use crate::ompi::types::*;
@@ -106,7 +106,10 @@ pub extern "C" fn mca_btl_uct_register_error(
 pub unsafe extern "C" fn mca_btl_uct_finalize(_module: *mut mca_btl_base_module_t) -> c_int {
     // SAFETY: Open MPI is closing the BTL.
     unsafe {
-        if BTL.change(Option::take).map(drop).is_some() {
+        if let Some(Btl { engine, .. }) = BTL.change(Option::take) {
+            // The layers above us are gone, so messages that still come are dropped.
+            engine.register_handler(Client::Btl, RunsOn::ProgramThreads, |_: Message| Ok(()));
+            drop(engine);
             output::set_error_callback(None, ptr::null_mut());
             runtime::close(shim::btl_uct_shim_is_finalizing());
         }

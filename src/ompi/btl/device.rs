@@ -70,7 +70,7 @@ pub unsafe fn stage(
     };
     let completion = Completion::new(move |status| {
         let (staged, callback) = *staged;
-        if is_get && status.is_ok() {
+        if is_get && status.is_ok() && super::open_module().is_some() {
             // SAFETY: from the caller.
             let device =
                 unsafe { BufferMut::<Device>::new(callback.local.cast(), staged.bytes.len()) };

@@ -1,6 +1,6 @@
 //! Hands messages to the callbacks that Open MPI has registered for their tags.
 
-use super::{BTL, endpoint_of, open_module};
+use super::{BTL, endpoint_of};
 use crate::engine::Message;
 use crate::ompi::compat::ob1;
 use crate::ompi::shim;
@@ -11,9 +11,6 @@ use std::ptr;
 /// The BTL's handler for active messages.
 #[inline(always)]
 pub fn deliver(Message { tag, data, from }: Message) -> Result<(), Malformed> {
-    if open_module().is_none() {
-        return Ok(());
-    }
     let endpoint = from.map_or(ptr::null_mut(), endpoint_named);
     // SAFETY: the message outlives the call, which is all that the callbacks ask.
     let has_callback = ob1::with_room_for_any_header(tag, data, move |data| unsafe {

@@ -58,7 +58,7 @@ impl Btl {
         // SAFETY: from the caller.
         unsafe {
             let handle = &remote.handle();
-            let completion = callback.into_completion(handle.is_message != 0);
+            let completion = move || callback.into_completion(handle.is_message != 0);
             self.submit(
                 callback.endpoint,
                 Transfer { operation, address: remote.address, handle },
@@ -77,7 +77,7 @@ impl Btl {
         &self,
         endpoint: *mut mca_btl_base_endpoint_t,
         transfer: Transfer,
-        completion: Option<Completion>,
+        completion: impl FnOnce() -> Option<Completion>,
     ) -> c_int {
         // SAFETY: from the caller.
         let peer = unsafe { self.peer(endpoint) };
@@ -86,7 +86,7 @@ impl Btl {
         let mode = if is_atomic { SendMode::Now } else { SendMode::Aggregate };
         let started = self.engine.with_context(
             #[inline(always)]
-            move |context| context.rma.start(peer, transfer, scope, completion, mode),
+            move |context| context.rma.start(peer, transfer, scope, completion(), mode),
         );
         match started {
             Ok(()) => BTL_UCT_SUCCESS,
@@ -140,7 +140,7 @@ impl Btl {
                 return BTL_UCT_ERR_OUT_OF_RESOURCE;
             };
             let transfer = Transfer { operation, address: remote.address, handle };
-            self.submit(callback.endpoint, transfer, Some(completion))
+            self.submit(callback.endpoint, transfer, || Some(completion))
         }
     }
 

@@ -31,7 +31,7 @@ impl Runtime for Callbacks {
 
     /// Only the loss of a rank can be survived, and only under ULFM.
     fn fail(&self, error: &Error) {
-        if error.lost_peer().is_none() || !shim::btl_uct_shim_tolerates_failures() {
+        if error.lost_peer().is_none() || !self.tolerates_failures() {
             output::abort(error);
         }
         output::survive(error);
@@ -52,6 +52,10 @@ impl Runtime for Callbacks {
             true => Phase::Running,
             false => Phase::Unknown,
         }
+    }
+
+    fn tolerates_failures(&self) -> bool {
+        shim::btl_uct_shim_tolerates_failures()
     }
 
     fn yields(&self) -> bool {

@@ -1,21 +1,21 @@
 //! Recursive exchange: in each round, groups of up to `radix` ranks tell each other all they know.
 //!
 //! The rounds need a number of members that is a product of the groups' sizes. Each rank beyond that
-//! number is the guest of the rank before it, which takes its contribution and hands back the result.
+//! number is an *extra*. The rank before it is its *proxy*, which takes its contribution and hands back the result.
 
 use super::{Blocks, Move, Place, Position, Schedule, Task, distances, slot};
 use std::ops::Range;
 
-/// Ranks as members, the first `guests` of which each have the next rank as a guest.
+/// Ranks as members, the first `extras` of which each have the next rank as an extra.
 #[derive(Clone, Copy)]
 pub struct Fold {
-    pub guests: usize,
+    pub extras: usize,
 }
 
 impl Fold {
     /// A member's own rank.
     pub fn rank(self, member: usize) -> usize {
-        member + member.min(self.guests)
+        member + member.min(self.extras)
     }
 
     /// The ranks that some members stand for.
@@ -24,15 +24,15 @@ impl Fold {
     }
 
     pub fn member(self, rank: usize) -> usize {
-        rank - self.guests.min(rank.div_ceil(2))
+        rank - self.extras.min(rank.div_ceil(2))
     }
 
-    /// The other rank of a host and its guest.
+    /// The other rank of a proxy and its extra.
     fn mate(self, rank: usize) -> Option<usize> {
-        (rank < 2 * self.guests).then_some(rank ^ 1)
+        (rank < 2 * self.extras).then_some(rank ^ 1)
     }
 
-    fn is_guest(self, rank: usize) -> bool {
+    fn is_extra(self, rank: usize) -> bool {
         self.mate(rank).is_some_and(|mate| mate < rank)
     }
 
@@ -44,16 +44,16 @@ impl Fold {
     ) -> Schedule {
         let Position { rank, ranks, .. } = position;
         let (all, result) = (Blocks::range(0..ranks), Place { slot: 0, at: 0 });
-        let guest = |rank| (Place { slot: 0, at: rank }, Blocks::one(rank));
+        let extra = |rank| (Place { slot: 0, at: rank }, Blocks::one(rank));
         let tasks = match self.mate(rank) {
             None => rounds(self.member(rank)),
-            Some(host) if self.is_guest(rank) => {
-                let (place, blocks) = guest(rank);
-                let send = Task::Send { to: host, place, blocks };
-                vec![send, Task::Wait { from: host, place: result, blocks: all }]
+            Some(proxy) if self.is_extra(rank) => {
+                let (place, blocks) = extra(rank);
+                let send = Task::Send { to: proxy, place, blocks };
+                vec![send, Task::Wait { from: proxy, place: result, blocks: all }]
             }
             Some(mate) => {
-                let (place, blocks) = guest(mate);
+                let (place, blocks) = extra(mate);
                 let first = vec![Task::Wait { from: mate, place, blocks }];
                 let last = vec![Task::Send { to: mate, place: result, blocks: all }];
                 [first, rounds(self.member(rank)), last].concat()
@@ -97,11 +97,11 @@ impl Group {
 }
 
 fn fold(Position { ranks, radix, .. }: Position) -> Fold {
-    Fold { guests: ranks % distances(ranks, radix).last().unwrap_or(1) }
+    Fold { extras: ranks % distances(ranks, radix).last().unwrap_or(1) }
 }
 
 fn groups(position: Position, member: usize) -> impl Iterator<Item = Group> {
-    let (members, radix) = (position.ranks - fold(position).guests, position.radix);
+    let (members, radix) = (position.ranks - fold(position).extras, position.radix);
     distances(members, radix).enumerate().map(move |(round, distance)| {
         let size = radix.min(members / distance);
         let own = member / distance % size;
@@ -118,11 +118,11 @@ pub fn allreduce(position: Position) -> Schedule {
     let wait = |from, slot, block| Task::Wait { from, place: at(slot), blocks: Blocks::one(block) };
     // The block, 0 or 1, that holds the result so far.
     let (mut tasks, mut held) = (Vec::new(), 0);
-    if fold.is_guest(rank) {
+    if fold.is_extra(rank) {
         tasks.extend([send(rank - 1, 0, held), wait(rank - 1, 0, held)]);
     } else {
-        if let Some(guest) = fold.mate(rank) {
-            tasks.extend([wait(guest, 0, INCOMING), Task::Reduce { into: held, from: INCOMING }]);
+        if let Some(extra) = fold.mate(rank) {
+            tasks.extend([wait(extra, 0, INCOMING), Task::Reduce { into: held, from: INCOMING }]);
         }
         for group in groups(position, fold.member(rank)) {
             let rank_at = |place| fold.rank(group.member(place));
@@ -146,7 +146,7 @@ pub fn allreduce(position: Position) -> Schedule {
             }
             held = into;
         }
-        tasks.extend(fold.mate(rank).map(|guest| send(guest, 0, held)));
+        tasks.extend(fold.mate(rank).map(|extra| send(extra, 0, held)));
     }
     Schedule { workspace: 3, load: Move::one(0), tasks, store: Move::one(held) }
 }

@@ -7,8 +7,8 @@ use super::exchange::Fold;
 use super::{Place, Position, Schedule, Task};
 
 pub fn allgather(position: Position) -> Schedule {
-    let fold = Fold { guests: (position.ranks % 2).min(position.ranks - 1) };
-    let members = position.ranks - fold.guests;
+    let fold = Fold { extras: (position.ranks % 2).min(position.ranks - 1) };
+    let members = position.ranks - fold.extras;
     fold.allgather(position, |member| {
         let pairs = members / 2;
         // What `member` sends in a step. Pairs come to it from further and further, on either side.
