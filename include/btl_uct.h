@@ -199,7 +199,7 @@ struct btl_uct_description {
 
 // The functions of Open MPI's OpenSHMEM that we call.
 struct spml_uct_host {
-  // Gathers so many bytes from each PE.
+  // Gathers this many bytes from each PE.
   int (*allgather)(void*, void*, int);
   // Has Open MPI pass a PE's key for an address to [`mca_spml_uct_learn_key`].
   int (*fetch_key)(const void*, int);
@@ -488,7 +488,7 @@ extern bool btl_uct_shim_parse_flags(const char *text, uint32_t *flags);
 // False if there is no such parameter.
 extern bool btl_uct_shim_set_osc_default(const char *name, uint64_t *value);
 
-// Copies between a device's memory and Open MPI's. Returns Open MPI's status.
+// Copies between device memory and host memory. Returns Open MPI's status.
 extern int btl_uct_shim_device_copy(void *to, const void *from, size_t len);
 
 // Shows `text` at most once on a node for each topic.

@@ -451,7 +451,7 @@ mod properties {
             let atomics = if let Atomics::Native { lanes, .. } = route.atomics { lanes } else { None };
             let uses = [
                 (Some(route.messages), Roles::MESSAGES),
-                (route.connection, Roles::CONNECTION),
+                (route.wireup, Roles::CONNECTION),
                 (route.copy, Roles::COPY),
                 (route.push.then_some(route.messages), Roles::PUSH),
                 (atomics, Roles::ATOMICS),
@@ -461,7 +461,7 @@ mod properties {
                 let (near, far) = (here.lane(pair.local), there.lane(pair.remote));
                 prop_assert!(reaches(pair) && near.transport == far.transport);
                 prop_assert!((near.roles & far.roles).contains(role));
-                prop_assert!(route.connection.is_some() || caps(&near.transport).connects_to_iface);
+                prop_assert!(route.wireup.is_some() || caps(&near.transport).connects_to_iface);
             }
             for (pair, slot) in route.rails.into_iter().flatten() {
                 prop_assert_eq!(there.lane(pair.remote).key_slot, Some(slot));

@@ -21,9 +21,9 @@ mod values {
         vec(any::<u8>(), 0..=longest)
     }
 
-    pub fn sender() -> impl Strategy<Value = Sender> {
+    pub fn sender() -> impl Strategy<Value = SenderId> {
         (any::<u32>(), 0..Name::RANK_END, 0..MAX_CONTEXTS).prop_map(|(job, rank, worker)| {
-            Sender::new(Name { job, rank }, WorkerId::context(worker))
+            SenderId::new(Name { job, rank }, WorkerId::context(worker))
         })
     }
 
@@ -166,8 +166,8 @@ mod values {
 }
 
 /// A frame, and the offsets at which it could end.
-fn request_frame(sender: Sender, requests: &[(Target, Request)]) -> (Vec<u8>, Vec<usize>) {
-    let (mut frame, mut ends) = (sender.as_bytes().to_vec(), vec![size_of::<Sender>()]);
+fn request_frame(sender: SenderId, requests: &[(Target, Request)]) -> (Vec<u8>, Vec<usize>) {
+    let (mut frame, mut ends) = (sender.as_bytes().to_vec(), vec![size_of::<SenderId>()]);
     for (target, request) in requests {
         request.append(*target, &mut frame);
         ends.push(frame.len());
@@ -260,7 +260,7 @@ mod records {
         #[test]
         fn a_sender_keeps_its_name_and_port(job: u32, rank in 0..Name::RANK_END, context in 0..MAX_CONTEXTS) {
             for worker in [WorkerId::context(context), WorkerId::SERVICE] {
-                let sender = Sender::new(Name { job, rank }, worker);
+                let sender = SenderId::new(Name { job, rank }, worker);
                 prop_assert_eq!((sender.name(), sender.worker()), (Name { job, rank }, worker));
             }
         }
@@ -271,7 +271,7 @@ mod frames {
     use super::*;
     use std::iter::from_fn;
 
-    fn read_requests(frame: &[u8]) -> Result<(Sender, Vec<(Target, Request<'_>)>), Malformed> {
+    fn read_requests(frame: &[u8]) -> Result<(SenderId, Vec<(Target, Request<'_>)>), Malformed> {
         let (sender, mut requests) = Requests::decode(frame)?;
         Ok((sender, from_fn(|| requests.next_request().transpose()).collect::<Result<_, _>>()?))
     }

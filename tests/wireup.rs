@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const TIMING: Timing = Timing { retry: Duration::from_millis(2), timeout: Duration::from_secs(60) };
 const SEEDS: Range<u64> = 0..300;
-/// A network that is not quiet after so many events for each node is in a livelock.
+/// A network that is not quiet after this many events for each node is in a livelock.
 const STEPS_PER_NODE: usize = 2000;
 
 #[derive(Clone, Copy)]

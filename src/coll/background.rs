@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-/// The helper polls so many more times after the last job, which spares the next one a system call.
+/// The helper polls this many more times after the last job, which spares the next one a system call.
 const LINGER: u32 = 32;
 
 pub struct Job<T> {

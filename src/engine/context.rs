@@ -74,10 +74,10 @@ impl Context {
         before + self.after_poll(worker.poll_rings() + worker.poll_lanes(depth))
     }
 
-    /// The same, for a worker that [is usual](Worker::is_usual).
+    /// The same, for a worker that [is on the fast path](Worker::is_on_fast_path).
     #[inline(always)]
-    pub(super) fn progress_usual(&self) -> u32 {
-        self.after_poll(self.worker.poll_usual())
+    pub(super) fn progress_fast(&self) -> u32 {
+        self.after_poll(self.worker.poll_fast())
     }
 
     #[inline(always)]

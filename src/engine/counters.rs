@@ -16,8 +16,8 @@ macro_rules! counters {
 }
 
 counters! {
-    Sends c"sends" c"Messages sent, the host's control messages included",
-    SendBytes c"send_bytes" c"Bytes in those messages, the host's headers included",
+    Sends c"sends" c"Messages sent, Open MPI's control messages included",
+    SendBytes c"send_bytes" c"Bytes in those messages, Open MPI's headers included",
     Receives c"receives" c"Messages received",
     Puts c"puts" c"Puts started",
     PutBytes c"put_bytes" c"Bytes in those puts",

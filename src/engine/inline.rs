@@ -10,8 +10,8 @@ use std::any::Any;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-/// The endpoint for a peer's messages keeps it open while that would overtake nothing, and only in a
-/// process without threads. Its fields are atomics only so that it can lie in a shared struct.
+/// A peer's shortcut to its lane. The endpoint keeps it open only while its queue is empty and the
+/// process has no threads. Its fields are atomics only so that it can lie in a shared struct.
 #[derive(Debug, Default)]
 pub struct InlineSend {
     /// At most one of the two is open.

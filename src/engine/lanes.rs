@@ -26,7 +26,7 @@ pub struct Interfaces {
     pub ifaces: Vec<Rc<Iface>>,
 }
 
-/// What the user's lists leave to look at.
+/// The memory domains that the user's lists allow, before any is opened.
 pub struct Survey {
     filter: Filter,
     names: Vec<DomainName>,
@@ -63,7 +63,7 @@ impl Survey {
 
 impl Lanes {
     /// Evaluates the transports, which leaves those of the first context open. `None` means that
-    /// nothing is usable and nobody asked.
+    /// nothing is usable and the user did not select the plugin.
     pub fn open(
         survey: Survey,
         settings: Settings,

@@ -38,7 +38,7 @@ pub use lanes::Survey;
 pub use mr::note_unmapped;
 pub use os::page_size;
 pub use peer::Peer;
-pub use progress::{COPIED_PUT, Departure, Helper, Task};
+pub use progress::{Helper, MAX_BCOPY_PUT, SendOptions, Task};
 pub use registration::{Exposed, Registration};
 pub use rma::{Layouts, Operation, Refused, Rma, Transfer};
 pub use runtime::{Phase, Runtime, Settings};
@@ -91,7 +91,7 @@ pub enum RunsOn {
 }
 
 impl Engine {
-    /// Opens the lanes that `survey` leaves. `None` means that nothing is usable and nobody asked.
+    /// Opens the lanes that `survey` leaves. `None` means that nothing is usable and the user did not select the plugin.
     /// `sees_unmaps` says that every unmapping will reach [`note_unmapped`].
     ///
     /// # Safety

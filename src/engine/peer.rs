@@ -83,7 +83,7 @@ impl Peers {
         self.table.lock().get(&name).cloned()
     }
 
-    /// The peer stays for as long as this table does, because the host keeps pointers to it.
+    /// The peer stays for as long as this table does, because Open MPI keeps pointers to it.
     pub fn insert(&self, name: Name, route: Route, is_self: bool) -> Arc<Peer> {
         let mut table = self.table.lock();
         let index = table.len();

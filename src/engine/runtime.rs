@@ -41,7 +41,7 @@ pub struct Settings {
     pub name: Name,
     pub host_name: String,
     pub lists: Lists,
-    /// Libraries of the host that may be linked with UCX, and so show which UCX is the host's.
+    /// Libraries of Open MPI that may be linked with UCX, and so show which UCX is Open MPI's.
     pub ucx_users: Vec<PathBuf>,
     /// Whether several threads may call at once.
     pub threads: bool,
@@ -49,7 +49,7 @@ pub struct Settings {
     pub contexts: usize,
     pub bind_threads: bool,
     pub async_progress: bool,
-    /// The most rings that a context writes, and that the process reads.
+    /// The most rings that each worker writes, and the most that it reads.
     pub rings: usize,
     pub ring_prefetch: Prefetch,
     pub connection_retry: Duration,

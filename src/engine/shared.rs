@@ -53,7 +53,7 @@ impl Shared {
         let label = self.lanes.label(lanes.local);
         self.runtime.trace(format_args!("connecting to {} over {label}", peer.name));
         let key = EndpointKey { peer: peer.name, worker: to, lanes };
-        from.connect(key, &self.address_of(peer), peer.route.connection)
+        from.connect(key, &self.address_of(peer), peer.route.wireup)
     }
 
     /// Tells the runtime of an error, unless it is only the normal end of a job.

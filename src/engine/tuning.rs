@@ -30,12 +30,13 @@ pub const RING_AFTER: u32 = 32;
 pub const SMALL: usize = 1 << 10;
 /// The longest frame that they share.
 pub const AGGREGATE_FRAME: usize = 16 << 10;
-/// The memory that a worker's outbound queues may take, beyond one for each peer.
+/// The memory that a worker's outbound queues may take. Past it, only a peer whose queue is empty gets
+/// another message.
 pub const QUEUE_BUDGET: usize = 8 << 20;
 /// The one-sided operations that a context may have unfinished.
 pub const OPERATIONS: usize = 1 << 16;
 /// The bytes of gets and of strided puts that one stream may have unanswered.
-pub const STREAM_WINDOW: usize = 1 << 20;
+pub const STREAM_CREDITS: usize = 1 << 20;
 
 /// The longest that the helper thread leaves an open frame unsent, or a task waiting.
 pub const LONGEST_DELAY: Duration = Duration::from_millis(1);

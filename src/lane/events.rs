@@ -9,14 +9,14 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 /// Whoever posts operations that end later: zero-copy sends, RDMA reads and atomics.
-pub trait Poster {
+pub trait CompletionHandler {
     /// The operation that it calls `key` has ended. An atomic's result is the value that it fetched.
     fn completed(self: Rc<Self>, key: usize, result: Result<u64, Error>);
 }
 
 pub enum Event {
     Completed {
-        poster: Weak<dyn Poster>,
+        handler: Weak<dyn CompletionHandler>,
         key: usize,
         result: Result<u64, Error>,
     },

@@ -1,4 +1,5 @@
-//! The one interface of whatever carries frames: UCT's interfaces, and rings.
+//! The one interface of whatever carries frames. UCT's interfaces are [`Lane`]s, and a ring is a
+//! [`Connection`] that takes the place of one through UCT's shared memory.
 //!
 //! A frame is an id and some bytes. A [`Connection`] delivers its frames whole and in order, to the
 //! handler that the receiving worker has for the id.
@@ -8,7 +9,7 @@ mod events;
 mod handlers;
 
 pub use connection::{Connection, Posted};
-pub use events::{Event, Events, Poster};
+pub use events::{CompletionHandler, Event, Events};
 pub use handlers::Handlers;
 
 use crate::proto::wire::IfaceAddress;

@@ -145,7 +145,7 @@ pub extern "C" fn mca_coll_uct_join(
     });
     let Some(team) = team else {
         report::print(format_args!(
-            "communicator {number} is past coll_uct_communicators, and is left to the host"
+            "communicator {number} is past coll_uct_communicators, and is left to the component underneath"
         ));
         return ptr::null_mut();
     };

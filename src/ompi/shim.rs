@@ -56,7 +56,7 @@ unsafe extern "C" {
 
     pub fn btl_uct_shim_adopt(component: *mut mca_btl_base_component_3_0_0_t);
 
-    /// Finds Open MPI's symbols and returns this process's rank. A wrong host ends the process.
+    /// Finds Open MPI's symbols and returns this process's rank. An Open MPI of the wrong series ends the process.
     pub safe fn btl_uct_shim_bind_host() -> u32;
     /// For a component other than the BTL.
     pub safe fn btl_uct_shim_describe_job() -> Job;
@@ -111,7 +111,7 @@ unsafe extern "C" {
     pub safe fn btl_uct_shim_is_attaching() -> bool;
 
     pub safe fn btl_uct_shim_is_on_device(buffer: *const c_void) -> bool;
-    /// Copies between a device's memory and Open MPI's. Returns Open MPI's status.
+    /// Copies between device memory and host memory. Returns Open MPI's status.
     pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;
 
     /// Shows `text` at most once on a node for each topic.

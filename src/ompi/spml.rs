@@ -32,7 +32,7 @@ pub enum ShmemAtomic {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ShmemHost {
-    /// Gathers so many bytes from each PE.
+    /// Gathers this many bytes from each PE.
     pub allgather: unsafe extern "C" fn(*mut c_void, *mut c_void, c_int) -> c_int,
     /// Has Open MPI pass a PE's key for an address to [`mca_spml_uct_learn_key`].
     pub fetch_key: extern "C" fn(*const c_void, c_int) -> c_int,

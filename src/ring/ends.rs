@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::fence;
 
 const SIZE: usize = 128 << 10;
-/// The offsets of two words behind the reader's position, on another cache line: the reader's answer
+/// The offsets of two words after the reader's position, on another cache line: the reader's answer
 /// to the offer of the ring, and the flag that the writer sets when it closes.
 const ANSWER: usize = SIZE + 2 * LINE;
 const CLOSED: usize = ANSWER + 8;
@@ -62,7 +62,7 @@ impl Memory {
 /// The line on which the next frame to a peer will start, or null.
 ///
 /// The peer polls that line, so writing it waits for a round trip between the cores. A lone frame from
-/// the peer is often answered, and asking for the line then hides the trip behind the host's work.
+/// the peer is often answered, and asking for the line then hides the trip behind Open MPI's work.
 #[derive(Clone, Default)]
 pub struct ReplyLine(Rc<Cell<*const u8>>);
 
@@ -251,7 +251,7 @@ impl RingReader {
             }
         };
         if len > LINE {
-            // The host matches a message before it copies it, so fetch the rest meanwhile.
+            // Open MPI matches a message before it copies it, so fetch the rest meanwhile.
             (1..lines_of(len)).for_each(|line| prefetch(self.memory.at(offset + line * LINE)));
         }
         prefetch(self.memory.at(offset + len + ahead));

@@ -1,4 +1,4 @@
-//! Rings: a lane within a node that carries frames from one writer to one reader.
+//! Rings: shared memory that carries frames from one writer to one reader.
 //!
 //! UCT's shared-memory queue has many writers, so each send takes a locked instruction and, beyond
 //! 100 bytes, a second buffer. Two processes that talk often do better with a ring of their own.

@@ -5,12 +5,12 @@
 
 use super::segments::Place;
 use super::{Library, Shmem};
-use crate::engine::{Counter, Counters, Departure, Operation, Scope, SendMode};
+use crate::engine::{Counter, Counters, Operation, Scope, SendMode, SendOptions};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-/// A program that only reads may be waiting for something, so once in so many reads the library makes
+/// A program that only reads may be waiting for something, so once in this many reads the library makes
 /// progress.
 const PROGRESS_EVERY: u64 = 256;
 
@@ -108,9 +108,9 @@ impl<L: Library> Shmem<L> {
         context: &Context,
         place: Place,
         operation: Operation,
-        departure: Departure,
+        options: SendOptions,
     ) {
-        self.submit(&context.until_quiet, place, operation, departure);
+        self.submit(&context.until_quiet, place, operation, options);
         if !self.engine.keeps_order(self.peer(place.pe)) {
             context.is_unordered.store(true, Relaxed);
         }
@@ -120,8 +120,8 @@ impl<L: Library> Shmem<L> {
     /// Does an operation to its end.
     #[inline(never)]
     pub(super) fn complete(&self, context: &Context, place: Place, operation: Operation) {
-        let departure = Departure { mode: SendMode::Now, waits_until_sent: false };
-        self.submit(&context.blocking, place, operation, departure);
+        let options = SendOptions { mode: SendMode::Now, waits_until_sent: false };
+        self.submit(&context.blocking, place, operation, options);
         self.or_abort(self.engine.flush(&context.blocking));
         self.count_read(context);
     }
@@ -136,9 +136,9 @@ impl<L: Library> Shmem<L> {
     }
 
     #[inline]
-    fn submit(&self, scope: &Scope, place: Place, operation: Operation, departure: Departure) {
+    fn submit(&self, scope: &Scope, place: Place, operation: Operation, options: SendOptions) {
         let (peer, transfer) = (self.peer(place.pe), self.transfer(place, operation));
         let progress = || self.library.progress();
-        self.or_abort(self.engine.start_unattended(peer, transfer, scope, departure, progress));
+        self.or_abort(self.engine.start_unattended(peer, transfer, scope, options, progress));
     }
 }

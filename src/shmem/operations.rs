@@ -6,7 +6,7 @@
 use super::context::Context;
 use super::segments::Place;
 use super::{Library, Shmem};
-use crate::engine::{COPIED_PUT, Departure, Operation, SendMode};
+use crate::engine::{MAX_BCOPY_PUT, Operation, SendMode, SendOptions};
 use crate::mem::{Atomic, AtomicOp, BufferMut, Lent, LentMut, Width};
 use std::ffi::c_int;
 use std::sync::atomic::{Ordering::Release, fence};
@@ -18,8 +18,8 @@ pub struct Signal {
     pub operand: u64,
 }
 
-const fn in_burst(waits_until_sent: bool) -> Departure {
-    Departure { mode: SendMode::Aggregate, waits_until_sent }
+const fn in_burst(waits_until_sent: bool) -> SendOptions {
+    SendOptions { mode: SendMode::Aggregate, waits_until_sent }
 }
 
 impl<L: Library> Shmem<L> {
@@ -38,7 +38,7 @@ impl<L: Library> Shmem<L> {
             to.put_from(from.buffer());
             context.count_mapped();
         } else if blocking
-            && from.len() > COPIED_PUT
+            && from.len() > MAX_BCOPY_PUT
             && !self.engine.keeps_order(self.peer(place.pe))
         {
             self.complete(context, place, Operation::Put(from));
@@ -110,8 +110,8 @@ impl<L: Library> Shmem<L> {
         fence(Release);
         let atomic = Atomic { op, width: Width::Bits64, operand };
         if !self.apply_if_mapped(valid, word, atomic, BufferMut::EMPTY) {
-            let departure = Departure { mode: SendMode::Now, waits_until_sent: blocking };
-            self.start(valid, word, Operation::Atomic(atomic, Lent::EMPTY), departure);
+            let options = SendOptions { mode: SendMode::Now, waits_until_sent: blocking };
+            self.start(valid, word, Operation::Atomic(atomic, Lent::EMPTY), options);
         }
     }
 

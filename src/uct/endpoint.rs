@@ -117,9 +117,9 @@ impl Connection for Endpoint {
         }))
     }
 
-    /// Only dc and tcp wait. On the others a retry takes nothing from other peers, and waiting would cost:
-    /// on rc, puts and gets would wait for the credit that frames lack, and on ud and shared memory the
-    /// helper thread could no longer send for a context, which it may not progress.
+    /// Only dc and tcp use UCT's pending queue. On rc it would hold puts and gets up until frames have
+    /// credit. On ud and shared memory only progress drains it, and the helper thread may not progress
+    /// a context that it sends for.
     fn wait_for_room(&self) -> bool {
         if !(self.iface.is_dc || self.iface.is_tcp) || self.is_waiting() {
             return self.is_waiting();

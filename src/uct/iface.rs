@@ -122,8 +122,7 @@ impl Iface {
         macro_rules! callbacks {
             ($($id:literal)*) => { [$(worker::received::<$id>),*] };
         }
-        const CALLBACKS: [AmCallback; id::END as usize] =
-            callbacks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27);
+        const CALLBACKS: [AmCallback; id::END as usize] = callbacks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
         if self.caps.am_bcopy == 0 {
             return Ok(());
         }

@@ -111,7 +111,7 @@ impl Endpoint {
         })
     }
 
-    /// Reads one byte behind all earlier puts, so that its event finds them in the target's memory.
+    /// Reads one byte after all earlier puts, so that its event finds them in the target's memory.
     pub fn read_back(&self, from: Remote, notify: Notify) -> Posted {
         self.assert_checks_keys(from);
         // SAFETY: the endpoint is alive, and the byte lands in the request.

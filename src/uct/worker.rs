@@ -2,15 +2,15 @@
 
 use super::callback_queue::QueueLayout;
 use super::status::{self, explained};
-use crate::lane::{Error, Event, Events, Handlers, Poster};
+use crate::lane::{CompletionHandler, Error, Event, Events, Handlers};
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_uint, c_void};
 use std::ptr;
 use std::rc::{Rc, Weak};
 use ucx_sys::{self as sys, ucx};
 
-/// Says who hears of an operation's end, and under which key: see [`Poster`].
-pub struct Notify(pub Weak<dyn Poster>, pub usize);
+/// Says who hears of an operation's end, and under which key: see [`CompletionHandler`].
+pub struct Notify(pub Weak<dyn CompletionHandler>, pub usize);
 
 /// What UCT holds from the posting of an operation until its callback.
 #[repr(C)]
@@ -148,9 +148,9 @@ unsafe extern "C" fn completed(completion: *mut sys::uct_completion_t) {
     // SAFETY: the completion is the request's first field, and the worker owns the request.
     let (worker, Request { completion, value, notify, .. }) =
         unsafe { (&*(*request).worker, &mut *request) };
-    let Notify(poster, key) = notify.take().expect("a request completes once");
+    let Notify(handler, key) = notify.take().expect("a request completes once");
     let result = status::check(completion.status).map(|()| *value);
-    worker.events.push(Event::Completed { poster, key, result });
+    worker.events.push(Event::Completed { handler, key, result });
     worker.free_requests.borrow_mut().push(request);
 }
 

@@ -8,7 +8,7 @@ use btl_uct::lane::{Connection, Handlers, Lane};
 use btl_uct::mem::Buffer;
 use btl_uct::proto::wire::{
     CopyRequest, Fragment, IfaceAddress, LanePair, Malformed, OpenStream, Process, Refusal,
-    Replies, Request, Sender, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
+    Replies, Request, SenderId, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
 };
 use btl_uct::uct::{Domain, Endpoint, Iface, Setting, Worker};
 use std::cell::RefCell;
@@ -35,8 +35,8 @@ struct Stranger<'a> {
     replies: Frames,
 }
 
-fn sender() -> Sender {
-    Sender::new(name(9), WorkerId::FIRST)
+fn sender() -> SenderId {
+    SenderId::new(name(9), WorkerId::FIRST)
 }
 
 impl<'a> Stranger<'a> {
@@ -165,13 +165,13 @@ fn malformed_frames_to_the_service_are_errors_and_write_nothing(domains: &str) {
     stranger.assert_rejected(id::OPEN_STREAM, &astray, Field("lane"));
 
     stranger.send(id::OPEN_STREAM, &stranger.open_stream(FIRST_LANES));
-    for len in (1..put.len()).filter(|&len| len != size_of::<Sender>()) {
+    for len in (1..put.len()).filter(|&len| len != size_of::<SenderId>()) {
         stranger.assert_rejected(id::REQUESTS, &put[..len], Truncated);
     }
     let get = request(Request::Get { len: 4096 }, region, address);
     stranger.assert_rejected(id::REQUESTS, &get, Field("length"));
     let mut odd_width = put.clone();
-    odd_width[size_of::<Sender>()] = 3 << 3 | 3;
+    odd_width[size_of::<SenderId>()] = 3 << 3 | 3;
     stranger.assert_rejected(id::REQUESTS, &odd_width, Field("width"));
     assert!(memory.to_vec() == [0; 4096]);
 

@@ -53,7 +53,7 @@ fn start(job: &Job, target: usize, transfer: Transfer, layouts: Layouts) -> Resu
 
 fn puts_and_gets_with_any_two_layouts_move_just_their_bytes(domains: &str) {
     let (job, mut rng) = (Job::new(domains, 2), Rng::with_seed(1));
-    // The last is larger than a stream's window.
+    // The last is larger than a stream's credits.
     for (round, size) in
         [1, 24, 960, 3 << 12, 5 << 14].repeat(8).into_iter().chain([3 << 19; 4]).enumerate()
     {

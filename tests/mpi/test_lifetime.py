@@ -83,6 +83,8 @@ def test_ended_children_leave_nothing_in_their_parent(site: Site) -> None:
     result = _spawning(site, line)
     assert_passed(result, line)
     assert_counted(result, "sends receives")
+    # More than the two between the parents, so the children had rings too.
+    assert result.total["rings"] > 2 or site.fabric is Fabric.TCP, str(result)
 
 
 @on(MAIN_FABRICS, WITH_5_0)

@@ -27,7 +27,7 @@ pub struct Receiver {
     handlers: RefCell<[Option<BoxedHandler>; Client::ALL.len()]>,
     /// The messages that are partly here. A sender finishes one before it starts the next.
     /// `None` stands for one whose sender has ended, and whose last fragments may still come.
-    partial: RefCell<FxHashMap<wire::Sender, Option<Vec<u8>>>>,
+    partial: RefCell<FxHashMap<wire::SenderId, Option<Vec<u8>>>>,
     deferred: Rc<Deferred>,
 }
 

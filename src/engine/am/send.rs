@@ -7,7 +7,7 @@ use crate::engine::peer::{ByPeer, Peer};
 use crate::engine::shared::Shared;
 use crate::engine::tuning;
 use crate::engine::worker::Worker;
-use crate::lane::{self, Poster};
+use crate::lane::{self, CompletionHandler};
 use crate::mem::{Buffer, BufferMut, Layout, Lent};
 use crate::proto::wire::{AmId, Batch, Class, Framing, WorkerId, id};
 use crate::uct::{MemoryHandle, Notify};
@@ -258,7 +258,7 @@ impl ZcopySends {
     }
 }
 
-impl Poster for ZcopySends {
+impl CompletionHandler for ZcopySends {
     fn completed(self: Rc<Self>, key: usize, result: Result<u64, lane::Error>) {
         let (Outgoing { completion, .. }, _, endpoint) = self.unfinished.borrow_mut().remove(key);
         let error = result.err().map(|cause| endpoint.fail_operation(cause));

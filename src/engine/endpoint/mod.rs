@@ -4,7 +4,7 @@ mod outbound;
 mod queue;
 
 pub use outbound::Outbound;
-pub use queue::{Payload, Resume, SendMode};
+pub use queue::{Payload, PendingOps, SendMode};
 
 use super::error::Error;
 use super::peer::Peer;
@@ -48,7 +48,7 @@ enum State {
 
 /// How far an endpoint within a node has come in moving to a ring.
 pub enum RingSetup {
-    /// A ring is offered after so many more frames.
+    /// A ring is offered after this many more frames.
     Counting(u32),
     Offered(Box<RingWriter>),
     Moved,
@@ -172,7 +172,7 @@ impl Endpoint {
         self.connection.borrow().as_deref().map(as_uct).map(work)
     }
 
-    /// Every operation reaches the lane through here. The borrow is exclusive, so that a `fill` which
+    /// Every operation but an inline send reaches the lane through here. The borrow is exclusive, so that a `fill` which
     /// sends on the same endpoint panics and does not damage the frame.
     #[inline(always)]
     fn post(&self, operation: impl FnOnce(&dyn Connection) -> Posted) -> bool {

@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// So many buffers of frames that have left are kept for later ones.
+/// This many buffers of frames that have left are kept for later ones.
 const SPARE_BUFFERS: usize = 16;
 
 pub struct Outbound {

@@ -29,7 +29,7 @@ pub struct Payload {
 }
 
 /// Operations other than frames that wait for room on an endpoint, such as a NIC's puts.
-pub trait Resume {
+pub trait PendingOps {
     /// Posts what the endpoint takes, by [`Endpoint::post_uct`]. True if that was everything.
     fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool;
 }
@@ -37,7 +37,7 @@ pub trait Resume {
 enum Entry {
     Frame(Frame),
     Payload { payload: Payload, sent: usize, has_completion: bool },
-    Resume(Rc<dyn Resume>),
+    PendingOps(Rc<dyn PendingOps>),
 }
 
 /// A frame in a buffer of ours, and how many completions wait for it to leave.
@@ -53,7 +53,7 @@ pub(super) struct Queue {
     entries: VecDeque<Entry>,
     open: Frame,
     /// A NIC's puts, gets and atomics. They need no credit from the peer, so they do not wait for frames.
-    rdma: Option<Rc<dyn Resume>>,
+    rdma: Option<Rc<dyn PendingOps>>,
     /// In the order of their entries, each with the bytes that it has charged to the budget.
     completions: VecDeque<(Completion, usize)>,
 }
@@ -125,13 +125,13 @@ impl Endpoint {
     }
 
     /// Has `operations` resumed once all that is queued now has left.
-    pub fn resume_in_turn(&self, operations: Rc<dyn Resume>) {
-        self.push(&mut self.queue.borrow_mut(), Entry::Resume(operations));
+    pub fn add_pending(&self, operations: Rc<dyn PendingOps>) {
+        self.push(&mut self.queue.borrow_mut(), Entry::PendingOps(operations));
         self.send_queued(SendMode::Now);
     }
 
     /// Has the endpoint's rail resumed from the next progress on, whatever else is queued.
-    pub fn resume_rdma(&self, rail: Rc<dyn Resume>) {
+    pub fn add_pending_rdma(&self, rail: Rc<dyn PendingOps>) {
         self.queue.borrow_mut().rdma = Some(rail);
         self.back_up();
         self.send_queued(SendMode::Aggregate);
@@ -149,8 +149,8 @@ impl Endpoint {
         }
     }
 
-    /// Whether all has left that would otherwise wait for progress. With `but_for_open_frame`, that
-    /// frame does not count.
+    /// Whether no frame still needs progress to be sent. With `but_for_open_frame`, the open frame is
+    /// ignored.
     pub fn has_sent_all(&self, but_for_open_frame: bool) -> bool {
         let queue = self.queue.borrow();
         queue.entries.is_empty()
@@ -198,7 +198,7 @@ impl Endpoint {
         self.queue.borrow_mut().entries.retain(is_kept);
     }
 
-    /// For a worker that closes: a queued [`Resume`] and its endpoint keep each other alive.
+    /// For a worker that closes: a queued [`PendingOps`] and its endpoint keep each other alive.
     pub fn drop_queued(&self) {
         self.queue.take();
     }
@@ -262,7 +262,7 @@ impl Endpoint {
                     let send = |id, parts: [Buffer; 3]| self.send_parts(id, parts);
                     framing.split(head.buffer(), body.buffer(), self.max_frame, sent, send)
                 }
-                Entry::Resume(operations) => operations.clone().resume(self),
+                Entry::PendingOps(operations) => operations.clone().resume(self),
             };
             match has_left.then(|| queue.entries.pop_front()).flatten() {
                 None => return false,
@@ -274,7 +274,7 @@ impl Endpoint {
                 Some(Entry::Payload { has_completion, .. }) => {
                     self.complete(queue, has_completion.into())
                 }
-                Some(Entry::Resume(_)) => {}
+                Some(Entry::PendingOps(_)) => {}
             }
         }
         true

@@ -8,4 +8,4 @@ mod unattended;
 
 pub use helper::{Helper, Task};
 pub use threads::Slot;
-pub use unattended::{COPIED_PUT, Departure};
+pub use unattended::{MAX_BCOPY_PUT, SendOptions};

@@ -7,7 +7,7 @@ use crate::engine::polling::Depth;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A thread looks at the busy contexts of other threads once in so many progress calls, or sends.
+/// A thread polls other threads' busy contexts once in this many progress calls, or sends.
 const SWEEP_EVERY_CALLS: u32 = 8;
 const SWEEP_EVERY_SENDS: u32 = 256;
 
@@ -18,9 +18,9 @@ impl Engine {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
         if context.schedule.count()
             && !self.service.is_due(Depth::Active)
-            && context.worker.is_usual()
+            && context.worker.is_on_fast_path()
         {
-            context.progress_usual()
+            context.progress_fast()
         } else {
             self.progress_fully(context)
         }
@@ -56,7 +56,7 @@ impl Engine {
     }
 
     /// For a thread that sends and never waits. Now and then it sends what other threads left queued,
-    /// because the host can put only so many messages back in order.
+    /// because Open MPI can put only so many messages back in order.
     #[inline(always)]
     pub fn keep_others_moving(&self) {
         if self.is_locking.load(Relaxed) {

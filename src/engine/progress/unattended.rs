@@ -21,19 +21,19 @@ use std::time::Duration;
 
 /// How an unattended operation leaves.
 #[derive(Clone, Copy)]
-pub struct Departure {
+pub struct SendOptions {
     /// [`SendMode::Aggregate`] lets it share a frame with the rest of its burst.
     pub mode: SendMode,
     /// Whether the call returns only once the operation is in a frame or with UCT. A put of at most
-    /// [`COPIED_PUT`] bytes has then let go of its source.
+    /// [`MAX_BCOPY_PUT`] bytes has then let go of its source.
     pub waits_until_sent: bool,
 }
 
 /// cbindgen:ignore
-pub const COPIED_PUT: usize = tuning::REGISTER_FROM - 1;
-const _: () = assert!(COPIED_PUT < tuning::CMA_FROM);
+pub const MAX_BCOPY_PUT: usize = tuning::REGISTER_FROM - 1;
+const _: () = assert!(MAX_BCOPY_PUT < tuning::CMA_FROM);
 
-/// A caller that only starts operations collects their replies once in so many.
+/// A caller that only starts operations collects their replies once in this many.
 const COLLECT_EVERY: usize = 8192;
 
 impl Engine {
@@ -47,12 +47,12 @@ impl Engine {
         peer: &Peer,
         transfer: Transfer,
         scope: &Scope,
-        departure: Departure,
+        options: SendOptions,
         progress: impl Fn(),
     ) -> Result<(), Arc<Error>> {
         assert!(self.only_context().is_none(), "the contexts are locked");
         let (slot, helper) = (THIS_THREAD.with(|thread| self.own_slot(thread)), self.helper());
-        let may_aggregate = departure.mode == SendMode::Aggregate && helper.is_some();
+        let may_aggregate = options.mode == SendMode::Aggregate && helper.is_some();
         let mut transfer = Some(transfer);
         let started = loop {
             let attempt = slot.with(|context| {
@@ -72,7 +72,7 @@ impl Engine {
             progress();
         }
         let is_sent = |context: &Context| context.rma.has_sent_all(peer, started.is_aggregated);
-        while departure.waits_until_sent && !started.is_sent && !slot.with(is_sent) {
+        while options.waits_until_sent && !started.is_sent && !slot.with(is_sent) {
             progress();
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! The path to memory that is mapped into this process: the CPU does the operation at once.
+//! The path to memory that is mapped here, which so far is this process's own: the CPU does the
+//! operation at once.
 
 use super::path::{Layouts, Operation, Path, Transfer, out_of_range};
 use crate::engine::endpoint::{Endpoint, SendMode};

@@ -64,7 +64,7 @@ impl Rma {
     /// Starts an operation in a scope. Its end means that it is visible at the target.
     ///
     /// `mode` matters only in software, where operations can share frames. An atomic is never refused
-    /// for lack of room, because hosts start them from inside completions.
+    /// for lack of room, because osc/rdma starts them from inside completions.
     #[inline(always)]
     pub fn start(
         &self,

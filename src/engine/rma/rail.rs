@@ -1,13 +1,13 @@
 //! A rail: one NIC's endpoint to a peer, and the puts, gets and atomics that are posted on it.
 //!
 //! No completion of a put says that its bytes are in the target's memory. So each run of puts is
-//! followed by a read of the last byte, which the target's NIC answers only behind them.
+//! followed by a read of the last byte, which the target's NIC answers only after them.
 
 use super::path::Operation;
-use crate::engine::endpoint::{Endpoint, Resume};
+use crate::engine::endpoint::{Endpoint, PendingOps};
 use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
-use crate::lane::{self, Posted, Poster};
+use crate::lane::{self, CompletionHandler, Posted};
 use crate::mem::{Atomic, AtomicOp};
 use crate::proto::select::{AtomicCode, Caps, Sizes};
 use crate::uct::{self, MemoryHandle, Notify, Remote, RemoteKey};
@@ -66,7 +66,7 @@ pub struct Rail {
 #[derive(Default)]
 struct State {
     unposted: VecDeque<Part>,
-    /// Puts that are posted, and have no read behind them yet.
+    /// Puts that are posted, and have no read after them yet.
     unconfirmed: Vec<Part>,
     /// What each completion that UCT owes us stands for.
     posted: Slab<Awaited>,
@@ -77,7 +77,7 @@ struct State {
 enum Awaited {
     /// An atomic, or a get or a piece of one.
     One(Part),
-    /// The read behind these puts.
+    /// The read after these puts.
     Puts(Vec<Part>),
 }
 
@@ -86,7 +86,7 @@ impl Rail {
         Rc::new(Self { endpoint, state: RefCell::default() })
     }
 
-    /// Posts a part now if it can. The read behind a put waits for the next progress, so that a run of
+    /// Posts a part now if it can. The read after a put waits for the next progress, so that a run of
     /// puts needs only one.
     pub fn start(self: &Rc<Self>, part: Part) {
         let mut state = self.state.borrow_mut();
@@ -95,7 +95,7 @@ impl Rail {
         let has_more = !(state.unposted.is_empty() && state.unconfirmed.is_empty());
         if has_more && !std::mem::replace(&mut state.is_queued, true) {
             drop(state);
-            self.endpoint.resume_rdma(self.clone());
+            self.endpoint.add_pending_rdma(self.clone());
         }
     }
 
@@ -144,7 +144,7 @@ impl Rail {
     }
 }
 
-impl Resume for Rail {
+impl PendingOps for Rail {
     fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool {
         let state = &mut *self.state.borrow_mut();
         self.post_parts(state);
@@ -159,7 +159,7 @@ impl Resume for Rail {
     }
 }
 
-impl Poster for Rail {
+impl CompletionHandler for Rail {
     fn completed(self: Rc<Self>, key: usize, result: Result<u64, lane::Error>) {
         let awaited = self.state.borrow_mut().posted.remove(key);
         match (awaited, result.map_err(|cause| self.endpoint.fail_operation(cause))) {
@@ -193,7 +193,7 @@ impl Part {
         match &self.operation {
             Operation::Put(from) => match choose(caps.put_zcopy, caps.put_bcopy) {
                 (None, len) => uct.put_bcopy(from.buffer().slice(self.done, len), remote),
-                // SAFETY: the part, with its loan and its registration, is kept until the read behind it.
+                // SAFETY: the part, with its loan and its registration, is kept until the read after it.
                 (memory, len) => unsafe {
                     uct.put_zcopy(from.buffer().slice(self.done, len), memory, remote)
                 },

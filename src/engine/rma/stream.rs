@@ -8,7 +8,7 @@ use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
 use crate::engine::tuning;
 use crate::mem::{Buffer, Lent, LentMut};
-use crate::proto::wire::{Framing, Malformed, Replies, Request, Sender, Target, id};
+use crate::proto::wire::{Framing, Malformed, Replies, Request, SenderId, Target, id};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl Waiting {
 struct Awaited {
     /// The bytes that the reply has for it.
     fetched: u32,
-    /// The bytes that it counts against the window.
+    /// The credits that it takes, which count bytes.
     charge: u32,
     into: Destination,
     /// Only the last request of an operation has it.
@@ -60,15 +60,15 @@ const NOWHERE: Destination = Destination::Contiguous(Lent::EMPTY);
 
 pub struct Stream {
     pub endpoint: Rc<Endpoint>,
-    sender: Sender,
+    sender: SenderId,
     /// Whether the target can put the bytes of a large get straight into our memory.
     is_pushed_to: bool,
     awaited: VecDeque<Awaited>,
-    /// What waits for the window to open, and all that was started after it.
+    /// What waits for credits, and all that was started after it.
     waiting: VecDeque<Waiting>,
-    /// The charges of the awaited requests. The target copies what it cannot send at once, so without a
-    /// window a large get could take all its memory.
-    window_used: usize,
+    /// The charges of the awaited requests. The target copies what it cannot send at once, so without
+    /// this bound a large get could take all its memory.
+    credits_used: usize,
     /// Set once the stream has ended.
     error: Option<Arc<Error>>,
     operations: Rc<Operations>,
@@ -77,12 +77,12 @@ pub struct Stream {
 impl Stream {
     pub fn new(
         endpoint: Rc<Endpoint>,
-        sender: Sender,
+        sender: SenderId,
         is_pushed_to: bool,
         operations: Rc<Operations>,
     ) -> Self {
-        let (awaited, waiting, window_used, error) = Default::default();
-        Self { endpoint, sender, is_pushed_to, awaited, waiting, window_used, error, operations }
+        let (awaited, waiting, credits_used, error) = Default::default();
+        Self { endpoint, sender, is_pushed_to, awaited, waiting, credits_used, error, operations }
     }
 
     #[inline(always)]
@@ -135,7 +135,7 @@ impl Stream {
         self.endpoint.send_queued(SendMode::Now);
     }
 
-    /// Turns an operation into requests. Returns the part for which the window has no room.
+    /// Turns an operation into requests. Returns the part for which there are no credits.
     #[inline(always)]
     fn issue(&mut self, Job { operation, target, in_flight }: Job) -> Option<Job> {
         let (fetched, into) = match operation {
@@ -157,7 +157,7 @@ impl Stream {
     #[inline(always)]
     fn put(&self, from: Lent, target: Target) {
         let (sender, len) = (self.sender, Request::HEAD + from.len());
-        if from.len() <= tuning::SMALL && size_of::<Sender>() + len <= self.endpoint.max_frame {
+        if from.len() <= tuning::SMALL && size_of::<SenderId>() + len <= self.endpoint.max_frame {
             self.endpoint.aggregate(
                 id::REQUESTS,
                 sender.as_bytes(),
@@ -179,7 +179,7 @@ impl Stream {
     fn get(&mut self, mut rest: LentMut, mut target: Target, in_flight: InFlight) -> Option<Job> {
         loop {
             let is_pushed = self.is_pushed_to && rest.len() >= tuning::PUSH_FROM;
-            if !is_pushed && self.window_used >= tuning::STREAM_WINDOW {
+            if !is_pushed && self.credits_used >= tuning::STREAM_CREDITS {
                 return Some(Job { operation: Operation::Get(rest), target, in_flight });
             }
             let into = rest.take(if is_pushed { Request::MAX_LEN } else { self.max_fetched() });
@@ -189,7 +189,7 @@ impl Stream {
                 false => (Request::Get { len }, len, Destination::Contiguous(into)),
             };
             self.request(request, target);
-            self.window_used += fetched as usize;
+            self.credits_used += fetched as usize;
             let awaited = Awaited { fetched, charge: fetched, into, in_flight: None };
             if rest.is_empty() {
                 self.awaited.push_back(Awaited { in_flight: Some(in_flight), ..awaited });
@@ -209,8 +209,8 @@ impl Stream {
         in_flight: InFlight,
     ) -> Option<Waiting> {
         let (operation, Layouts { local, remote }) = &*transfer;
-        let limit = self.endpoint.max_aggregate() - size_of::<Sender>() - Request::LONGEST;
-        while self.window_used < tuning::STREAM_WINDOW {
+        let limit = self.endpoint.max_aggregate() - size_of::<SenderId>() - Request::LONGEST;
+        while self.credits_used < tuning::STREAM_CREDITS {
             let (displacement, blocks) = remote.part(offset, limit);
             let at = Target { address: target.address.wrapping_add(displacement as u64), ..target };
             let (len, charge) = (blocks.size(), Request::LONGEST + blocks.size());
@@ -224,7 +224,7 @@ impl Stream {
                 self.request(Request::Gather(blocks), at);
                 (len as u32, Destination::Strided(transfer.clone(), offset))
             };
-            self.window_used += charge;
+            self.credits_used += charge;
             offset += len;
             let awaited = Awaited { fetched, charge: charge as u32, into, in_flight: None };
             if offset == remote.size() {
@@ -267,7 +267,7 @@ impl Stream {
                 }
                 Destination::Strided(transfer, offset) => unpack(transfer, offset, bytes),
             }
-            self.window_used -= awaited.charge as usize;
+            self.credits_used -= awaited.charge as usize;
             if let Some(in_flight) = awaited.in_flight {
                 self.operations.finish(in_flight);
             }
@@ -291,7 +291,7 @@ impl Stream {
         self.endpoint.cancel_payloads();
         let awaited = std::mem::take(&mut self.awaited).into_iter().filter_map(|one| one.in_flight);
         let waiting = std::mem::take(&mut self.waiting).into_iter().map(Waiting::into_in_flight);
-        self.window_used = 0;
+        self.credits_used = 0;
         awaited.chain(waiting).map(|in_flight| self.operations.fail(in_flight, error)).count() > 0
     }
 }

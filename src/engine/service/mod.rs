@@ -1,7 +1,8 @@
 //! The service: a worker that the helper thread can run while the program computes.
 //!
 //! It is the target of one-sided operations in software, and it sends and receives the messages of
-//! clients whose handlers may run on any thread. It never calls the runtime. One lock covers it all.
+//! clients whose handlers may run on any thread. It never calls the runtime under its lock, or on the
+//! helper thread. One lock covers it all.
 
 mod replies;
 mod responder;
@@ -106,7 +107,7 @@ impl Service {
         let key =
             super::endpoint::EndpointKey { peer: peer.name, worker: WorkerId::SERVICE, lanes };
         self.with(|state| {
-            let endpoint = state.worker.connect(key, &address, peer.route.connection);
+            let endpoint = state.worker.connect(key, &address, peer.route.wireup);
             state.endpoints.borrow_mut().insert(peer.name, endpoint);
         });
     }
@@ -126,8 +127,8 @@ impl Service {
         self.with(|state| state.worker.expect_traffic(lane));
     }
 
-    /// Asked here and not of a context, because the host may hold a lock that a context's handler is
-    /// waiting for.
+    /// Uses the service's worker and not a context's: the caller may hold a lock of Open MPI that a
+    /// context's handler is waiting for.
     pub(super) fn reaches(&self, lanes: LanePair, peer: &WorkerAddress) -> bool {
         self.state.with(|state| state.worker.reaches(lanes, peer))
     }

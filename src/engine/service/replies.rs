@@ -1,6 +1,6 @@
-//! The replies to one origin, in the order of its requests. The origin's window bounds what they queue.
+//! The replies to one origin, in the order of its requests. The origin's credits bound what they queue.
 
-use crate::engine::endpoint::{Endpoint, Resume, SendMode};
+use crate::engine::endpoint::{Endpoint, PendingOps, SendMode};
 use crate::engine::tuning;
 use crate::mem::{Buffer, Lent, Strided};
 use crate::proto::select::Sizes;
@@ -70,7 +70,7 @@ impl ReplyStream {
     pub unsafe fn finish_by_pushing(&mut self, from: Buffer, to: u64) {
         // SAFETY: from the caller.
         let push = Push { from: unsafe { Lent::new(from) }, to };
-        self.endpoint.resume_in_turn(Rc::new(push));
+        self.endpoint.add_pending(Rc::new(push));
         self.finish();
     }
 
@@ -113,7 +113,7 @@ struct Push {
     to: u64,
 }
 
-impl Resume for Push {
+impl PendingOps for Push {
     fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool {
         let to = Remote { address: self.to, key: None };
         // SAFETY: the loan lasts until the origin has the reply, which follows the bytes.

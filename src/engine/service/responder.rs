@@ -6,7 +6,7 @@ use crate::engine::deferred::Deferred;
 use crate::engine::mr::Regions;
 use crate::engine::worker::{Rings, Worker};
 use crate::mem::{Buffer, Layout};
-use crate::proto::wire::{Malformed, OpenStream, Request, Requests, Roles, Sender, Target, id};
+use crate::proto::wire::{Malformed, OpenStream, Request, Requests, Roles, SenderId, Target, id};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 const WHAT: &str = "one-sided request";
 
 struct Responder {
-    streams: RefCell<FxHashMap<Sender, ReplyStream>>,
+    streams: RefCell<FxHashMap<SenderId, ReplyStream>>,
     regions: Rc<RefCell<Regions>>,
     rings: Rc<Rings>,
     deferred: Rc<Deferred>,
@@ -57,7 +57,7 @@ impl Responder {
 
     /// Answers a whole frame of requests with as few frames as it can: usually one.
     #[inline]
-    fn answer(&self, sender: Sender, mut requests: Requests) -> Result<(), Malformed> {
+    fn answer(&self, sender: SenderId, mut requests: Requests) -> Result<(), Malformed> {
         let (mut streams, regions) = (self.streams.borrow_mut(), self.regions.borrow());
         let replies = streams.get_mut(&sender).ok_or(Malformed::Field("sender"))?;
         let mut execute_all = || {

@@ -7,7 +7,7 @@ use crate::engine::error::Error;
 use crate::engine::lanes::{Interfaces, Lanes};
 use crate::engine::tuning;
 use crate::lane::{self, Connection, Events, Lane};
-use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, Sender, WorkerId};
+use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, SenderId, WorkerId};
 use crate::uct;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
@@ -15,7 +15,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// UCT finishes making an endpoint in deferred callbacks, which this many worker progresses run.
+/// UCT finishes creating an endpoint in deferred callbacks, so the whole worker is progressed this many
+/// times afterwards.
 const UCT_PROGRESSES_AFTER_CONNECT: u8 = 4;
 
 pub struct Endpoints {
@@ -25,7 +26,7 @@ pub struct Endpoints {
     addresses: Vec<IfaceAddress>,
     events: Rc<Events>,
     outbound: Rc<Outbound>,
-    pub sender: Sender,
+    pub sender: SenderId,
     pub counters: Arc<Counters>,
 }
 
@@ -45,7 +46,7 @@ impl Endpoints {
     pub fn new(
         opened: &Interfaces,
         outbound: Rc<Outbound>,
-        sender: Sender,
+        sender: SenderId,
         counters: Arc<Counters>,
     ) -> Result<Self, Error> {
         let lanes = opened.ifaces.iter().map(|iface| Box::new(iface.clone()) as Box<dyn Lane>);
@@ -118,7 +119,7 @@ impl Endpoints {
     /// The same for a worker that has sent us its address. `lanes` are as that worker sees them.
     pub fn open_back(
         &self,
-        (sender, process): (Sender, Process),
+        (sender, process): (SenderId, Process),
         lanes: LanePair,
         address: &IfaceAddress,
         via: Option<Rc<Endpoint>>,
@@ -196,10 +197,15 @@ impl Endpoints {
         self.table.borrow().by_number.get(&number).cloned()
     }
 
-    /// Up to `count` endpoints, from the one with this number on, and then from the first.
-    pub fn cycle(&self, number: usize, count: usize) -> Vec<Rc<Endpoint>> {
+    /// How many have not been closed.
+    pub fn count(&self) -> usize {
+        self.table.borrow().by_number.len()
+    }
+
+    /// The endpoint with the next number from this one on, or else the first.
+    pub fn next_from(&self, number: usize) -> Option<Rc<Endpoint>> {
         let all = &self.table.borrow().by_number;
-        all.range(number..).chain(all.range(..number)).take(count).map(|(_, e)| e.clone()).collect()
+        all.range(number..).chain(all).next().map(|(_, endpoint)| endpoint.clone())
     }
 
     pub fn all(&self, holds: impl Fn(&Endpoint) -> bool) -> bool {

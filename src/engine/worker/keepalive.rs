@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-/// So many endpoints are checked so often, however many there are.
+/// At most `ROUND` endpoints are checked in each `PERIOD`.
 const ROUND: usize = 32;
 const PERIOD: Duration = Duration::from_millis(100);
 
@@ -36,7 +36,8 @@ impl Keepalive {
             return false;
         }
         self.last_round.set(now);
-        for endpoint in endpoints.cycle(self.next_endpoint.get(), ROUND) {
+        let next = || endpoints.next_from(self.next_endpoint.get());
+        for endpoint in std::iter::from_fn(next).take(endpoints.count().min(ROUND)) {
             self.next_endpoint.set(endpoint.number + 1);
             self.check_one(endpoints, &endpoint);
         }

@@ -16,7 +16,7 @@ use super::lanes::{Interfaces, Lanes};
 use super::polling::{Depth, LaneSets, QuietLane};
 use crate::lane::{Event, Events, Handlers, Lane};
 use crate::proto::wire::{
-    Class, IfaceAddress, LanePair, Malformed, Name, Process, Sender, WorkerAddress, WorkerId, id,
+    Class, IfaceAddress, LanePair, Malformed, Name, Process, SenderId, WorkerAddress, WorkerId, id,
 };
 use crate::uct;
 use endpoints::Endpoints;
@@ -35,18 +35,19 @@ pub struct Worker {
     pub rings: Rc<Rings>,
     /// The best lane for messages.
     best_lane: usize,
-    /// Its interface, which the usual poll calls without dynamic dispatch.
+    /// Its interface, which the fast path calls without dynamic dispatch.
     best_iface: Rc<uct::Iface>,
     best_is_shared_memory: bool,
     quiet_lane: QuietLane,
-    /// The set of active lanes when that is the best lane alone, and cheap to poll. Otherwise no set.
+    /// The best lane's bit if it is cheap to poll, and otherwise `u32::MAX`, which matches no set of
+    /// active lanes.
     only_best_lane: u32,
     events: Rc<Events>,
     wireup: Rc<Wireup>,
     keepalive: Keepalive,
     endpoints: Endpoints,
     uct: Rc<uct::Worker>,
-    pub sender: Sender,
+    pub sender: SenderId,
     pub counters: Arc<Counters>,
 }
 
@@ -55,7 +56,8 @@ impl Worker {
         lanes.listen(&opened, id)?;
         let best_lane = lanes.best_for_messages();
         let is_cheap = matches!(lanes.class(best_lane as u8), Class::Shared | Class::Rdma);
-        let (sender, counters) = (Sender::new(lanes.settings.name, id), Arc::<Counters>::default());
+        let (sender, counters) =
+            (SenderId::new(lanes.settings.name, id), Arc::<Counters>::default());
         let deferred = Rc::<Deferred>::default();
         let outbound = Rc::new(Outbound::new(lanes.clone(), deferred.clone()));
         let unknown = deferred.clone();
@@ -143,7 +145,7 @@ impl Worker {
     /// The endpoint to a worker that has just sent us its address. `lanes` are as that worker sees them.
     pub fn connect_back(
         &self,
-        from: (Sender, Process),
+        from: (SenderId, Process),
         lanes: LanePair,
         address: &IfaceAddress,
     ) -> Result<Rc<Endpoint>, Malformed> {
@@ -175,13 +177,13 @@ impl Worker {
 
     /// Whether nothing is deferred, and the only active lane is the best one, which is cheap to poll.
     #[inline(always)]
-    pub fn is_usual(&self) -> bool {
+    pub fn is_on_fast_path(&self) -> bool {
         self.deferred.due().is_empty() && self.lane_sets().active.get() == self.only_best_lane
     }
 
     /// Polls the rings, or else the best lane unless that is [quiet](QuietLane).
     #[inline(always)]
-    pub fn poll_usual(&self) -> u32 {
+    pub fn poll_fast(&self) -> u32 {
         let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
         let count = self.rings.poll(&handlers);
         if count > 0 || self.quiet_lane.is_quiet() {
@@ -289,9 +291,9 @@ impl Worker {
         let mut needs_uct_progress = false;
         while let Some(event) = self.events.pop() {
             match event {
-                Event::Completed { poster, key, result } => {
-                    if let Some(poster) = poster.upgrade() {
-                        poster.completed(key, result);
+                Event::Completed { handler, key, result } => {
+                    if let Some(handler) = handler.upgrade() {
+                        handler.completed(key, result);
                     }
                 }
                 Event::Broken { connection, cause } => self.endpoints.fail(connection, cause),

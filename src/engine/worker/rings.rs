@@ -9,7 +9,7 @@ use crate::engine::lanes::Lanes;
 use crate::engine::tuning;
 use crate::lane::Handlers;
 use crate::mem::{Buffer, Prefetch};
-use crate::proto::wire::{Malformed, Name, RingNotice, Sender, WorkerId, id};
+use crate::proto::wire::{Malformed, Name, RingNotice, SenderId, WorkerId, id};
 use crate::ring::{ReplyLine, RingConnection, RingReader, RingWriter};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
@@ -19,23 +19,23 @@ pub struct Rings {
     /// Borrowed while their frames are delivered.
     polled: RefCell<Vec<(RingReader, Name)>>,
     /// Those whose last notice has not come yet.
-    accepted: RefCell<FxHashMap<Sender, RingReader>>,
+    accepted: RefCell<FxHashMap<SenderId, RingReader>>,
     /// How many rings this worker writes or has offered.
     written: Cell<usize>,
     /// By peer, and by whether it is the peer's service.
     reply_lines: RefCell<FxHashMap<(Name, bool), ReplyLine>>,
     lanes: Arc<Lanes>,
-    sender: Sender,
+    sender: SenderId,
     counters: Arc<Counters>,
 }
 
 impl Rings {
-    pub fn new(lanes: Arc<Lanes>, sender: Sender, counters: Arc<Counters>) -> Self {
+    pub fn new(lanes: Arc<Lanes>, sender: SenderId, counters: Arc<Counters>) -> Self {
         let (polled, accepted, written, reply_lines) = Default::default();
         Self { polled, accepted, written, reply_lines, lanes, sender, counters }
     }
 
-    /// Takes an endpoint's next step towards a ring, after a frame has left. True if none was left.
+    /// Call it after each frame that is sent, to advance ring setup. True if setup had already ended.
     #[inline(always)]
     pub fn advance_setup(&self, endpoint: &Endpoint) -> bool {
         let setup = &endpoint.ring_setup;
@@ -87,9 +87,10 @@ impl Rings {
         }
     }
 
-    /// Joins the ring that we write to a peer's service, or to its contexts, with those that answer it.
+    /// The `ReplyLine` that our ring to a peer's service, or to its contexts, shares with the rings
+    /// that come back.
     fn reply_line(&self, peer: Name, worker: WorkerId) -> ReplyLine {
-        // The service has replied by the time that it could prefetch.
+        // The service replies inside the handler, so a prefetch afterwards would be too late.
         if self.sender.worker() == WorkerId::SERVICE {
             return ReplyLine::default();
         }

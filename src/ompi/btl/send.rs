@@ -105,7 +105,8 @@ pub unsafe extern "C" fn mca_btl_uct_send(
     descriptor: *mut mca_btl_base_descriptor_t,
     tag: u8,
 ) -> c_int {
-    // SAFETY: Open MPI hands over a descriptor of ours. Only one of the frags made here is ever used up.
+    // SAFETY: Open MPI hands over a descriptor of ours. Each call of `frag` aliases it, and only one
+    // alias is freed or completed.
     let frag = || unsafe { Frag::from_descriptor(descriptor) };
     // SAFETY: its segments stay valid until it completes.
     let [head, body] = unsafe { frag().lend_to(endpoint) };

@@ -18,8 +18,8 @@ const MAX_ATTACH: u64 = 1024;
 pub fn set_defaults(defects: Defects, is_named: bool) {
     shim::btl_uct_shim_register_osc();
 
-    // The 65th buffer would fail with MPI_ERR_RMA_ATTACH. Ranks compute each other's addresses from this
-    // number, and only the list shows that the BTL opens on all of them.
+    // The 65th buffer would fail with MPI_ERR_RMA_ATTACH. All ranks must agree on this number, so it
+    // changes only if the `btl` list names us, and every rank therefore opens the BTL.
     if is_named {
         set_default(c"max_attach", MAX_ATTACH);
     }

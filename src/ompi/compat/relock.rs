@@ -13,7 +13,7 @@ use crate::mem::AtomicOp;
 use std::cell::Cell;
 
 const EXCLUSIVE: u64 = 1 << 63;
-/// The list's length lies this far behind its lock.
+/// The list's length lies this many bytes after its lock.
 const LENGTH_OFFSET: u64 = 16;
 
 #[derive(Clone, Copy)]

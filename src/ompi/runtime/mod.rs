@@ -90,8 +90,8 @@ pub fn bind() {
     output::set_rank(shim::btl_uct_shim_bind_host());
 }
 
-/// As [`open`], for a component other than the BTL, which the user has asked for and which cannot do
-/// without. Also returns the number of ranks.
+/// As [`open`], for a component other than the BTL. If no engine opens, it ends the process. Also
+/// returns the number of ranks.
 ///
 /// # Safety
 /// Open MPI is opening a component.
@@ -120,7 +120,7 @@ pub fn expect_peers_to_close() {
     OPEN.with(|open| open.job.peers_may_close.store(open.users.load(Relaxed) == 1, Relaxed));
 }
 
-/// Ends what [`open`] or [`join`] began. `has_finished` says that every rank of the job has.
+/// Ends what [`open`] or [`join`] began. `has_finished` says that every rank has finished communicating.
 ///
 /// # Safety
 /// Open MPI is closing a component, which has dropped its `Arc` of the engine.

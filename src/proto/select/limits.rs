@@ -1,4 +1,4 @@
-//! What the BTL tells the host about itself.
+//! What the BTL tells Open MPI about itself.
 
 use super::{Lane, Plan};
 use crate::proto::wire::{Class, Roles};

@@ -27,7 +27,7 @@ impl Atomics {
 pub struct Route {
     pub messages: LanePair,
     /// Carries connection requests for the lanes that need them.
-    pub connection: Option<LanePair>,
+    pub wireup: Option<LanePair>,
     pub copy: Option<LanePair>,
     /// Whether the lane for messages also puts.
     pub push: bool,
@@ -72,7 +72,7 @@ impl Route {
         });
         let copy = usable(Roles::COPY).next().filter(|_| lane(messages).class == Class::Shared);
         let push = (lane(messages).roles & remote(messages).roles).contains(Roles::PUSH);
-        Ok(Self { messages, connection, copy, push, rails, atomics })
+        Ok(Self { messages, wireup: connection, copy, push, rails, atomics })
     }
 
     /// One line for the report.
@@ -95,7 +95,7 @@ impl Route {
             label(self.messages)
         );
         if let Some(pair) =
-            self.connection.filter(|_| plan.lanes[usize::from(self.messages.local)].needs_wireup())
+            self.wireup.filter(|_| plan.lanes[usize::from(self.messages.local)].needs_wireup())
         {
             line += &format!("; connections over {}", label(pair));
         }

@@ -2,7 +2,7 @@
 
 use super::id::{self, AmId};
 use super::message::Fragment;
-use super::name::Sender;
+use super::name::SenderId;
 use super::rma::{Request, Target};
 use crate::mem::Buffer;
 
@@ -14,14 +14,14 @@ pub enum Framing {
     /// One frame with this id. The bytes fit.
     Whole(u8),
     /// Fragments of a message, which the receiver puts together again.
-    Message { sender: Sender, id: AmId },
+    Message { sender: SenderId, id: AmId },
     /// Fragments of a put, which the target writes as they come.
-    Put { sender: Sender, target: Target },
+    Put { sender: SenderId, target: Target },
 }
 
 impl Framing {
     /// The shortest framing for a message of `len` bytes.
-    pub fn of_message(sender: Sender, id: AmId, len: usize, max_frame: usize) -> Self {
+    pub fn of_message(sender: SenderId, id: AmId, len: usize, max_frame: usize) -> Self {
         assert!(len <= Fragment::MAX_TOTAL);
         id.frame_id().filter(|_| len <= max_frame).map_or(Self::Message { sender, id }, Self::Whole)
     }

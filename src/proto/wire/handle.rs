@@ -1,4 +1,5 @@
-//! The registration handle, which the host copies to peers byte for byte.
+//! The registration handle: a region's bounds and its packed remote keys. Open MPI copies it to peers
+//! byte for byte.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -14,8 +14,8 @@ pub const COPY_REQUEST: u8 = 23;
 pub const RING: u8 = 24;
 /// Holds nothing. It wakes a helper thread, which a frame in a ring cannot do.
 pub const WAKE: u8 = 25;
-/// All frame ids are below this. UCT keeps the rest of its 32 for itself.
-pub const END: u8 = 28;
+/// All frame ids are below this, which is UCT's limit.
+pub const END: u8 = 32;
 
 /// A user of active messages. Each has 256 tags of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

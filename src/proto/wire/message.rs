@@ -1,7 +1,7 @@
 //! Frames that hold several messages or part of one, and the notices that move them to a ring.
 
 use super::cursor::{Reader, Writer};
-use super::{Malformed, Sender};
+use super::{Malformed, SenderId};
 use crate::mem::Buffer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -45,7 +45,7 @@ impl<'a> Batch<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C, packed)]
 pub struct Fragment {
-    pub sender: Sender,
+    pub sender: SenderId,
     pub total: u32,
     pub offset: u32,
     pub client: u8,
@@ -72,7 +72,7 @@ impl Fragment {
 /// With an address and a packed key it offers a ring. Without, it says that all later frames take it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RingNotice {
-    pub sender: Sender,
+    pub sender: SenderId,
     pub offer: Option<(u64, Vec<u8>)>,
 }
 
@@ -86,7 +86,7 @@ impl RingNotice {
 
     pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
         let mut input = Reader::versioned(frame)?;
-        let sender = input.field::<Sender>()?.checked()?;
+        let sender = input.field::<SenderId>()?.checked()?;
         let offer = input.optional(|input| Ok((input.field()?, input.blob()?)))?;
         input.finish(Self { sender, offer })
     }

@@ -23,7 +23,7 @@ pub use framing::Framing;
 pub use handle::{Handle, KEY_BYTES, MAX_RAILS};
 pub use id::{AmId, Client};
 pub use message::{Batch, Fragment, RingNotice};
-pub use name::{MAX_CONTEXTS, Name, Sender, WorkerId};
+pub use name::{MAX_CONTEXTS, Name, SenderId, WorkerId};
 pub use rma::{CopyRequest, OpenStream, Refusal, Replies, Request, Requests, Target};
 pub use wireup::{Stage, WireupRequest};
 

@@ -16,7 +16,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// A [`Sender`] has room for ranks below this.
+    /// A [`SenderId`] has room for ranks below this.
     /// cbindgen:ignore
     pub const RANK_END: u32 = 1 << 25;
 }
@@ -49,9 +49,9 @@ impl WorkerId {
 /// A name and a worker in one word: job, 25 bits of rank, 7 bits of worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
-pub struct Sender(u64);
+pub struct SenderId(u64);
 
-impl Sender {
+impl SenderId {
     pub fn new(name: Name, worker: WorkerId) -> Self {
         assert!(name.rank < Name::RANK_END);
         Self(u64::from(name.job) << 32 | u64::from(name.rank) << 7 | u64::from(worker.0))

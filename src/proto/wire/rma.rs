@@ -4,14 +4,14 @@
 //! order, with frames that count finished requests and hold the bytes that those fetched.
 
 use super::cursor::{Reader, Writer};
-use super::{IfaceAddress, LanePair, Malformed, Process, Sender};
+use super::{IfaceAddress, LanePair, Malformed, Process, SenderId};
 use crate::mem::{Atomic, AtomicOp, Strided, Width};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The first frame of a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OpenStream {
-    pub sender: Sender,
+    pub sender: SenderId,
     pub process: Process,
     /// The number by which replies name the stream.
     pub stream: u32,
@@ -30,7 +30,7 @@ impl OpenStream {
 
     pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
         let mut input = Reader::versioned(frame)?;
-        let sender = input.field::<Sender>()?.checked()?;
+        let sender = input.field::<SenderId>()?.checked()?;
         let (process, stream, lanes, address) =
             (input.field()?, input.field()?, input.field()?, IfaceAddress::read(&mut input)?);
         input.finish(Self { sender, process, stream, lanes, address })
@@ -176,13 +176,13 @@ fn read_strided(len: u32, input: &mut Reader) -> Result<Strided, Malformed> {
         .ok_or(Malformed::Field("layout"))
 }
 
-/// A frame of requests, after its [`Sender`].
+/// A frame of requests, after its [`SenderId`].
 #[derive(Clone, Debug)]
 pub struct Requests<'a>(Reader<'a>);
 
 impl<'a> Requests<'a> {
     #[inline]
-    pub fn decode(frame: &'a [u8]) -> Result<(Sender, Self), Malformed> {
+    pub fn decode(frame: &'a [u8]) -> Result<(SenderId, Self), Malformed> {
         let mut input = Reader(frame);
         Ok((input.field()?, Self(input)))
     }
@@ -273,7 +273,7 @@ impl Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct CopyRequest {
-    pub sender: Sender,
+    pub sender: SenderId,
     /// The transfer's start in the sender, and in the receiver.
     pub origin: u64,
     pub address: u64,

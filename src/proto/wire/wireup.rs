@@ -1,7 +1,7 @@
 //! The wireup request, for transports that connect endpoint to endpoint.
 
 use super::cursor::{Reader, Writer};
-use super::{IfaceAddress, LanePair, Malformed, Process, Sender};
+use super::{IfaceAddress, LanePair, Malformed, Process, SenderId};
 
 /// How far one side of a connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Stage {
 /// Every step of the handshake is one of these, so any one of them can start the other side.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WireupRequest {
-    pub sender: Sender,
+    pub sender: SenderId,
     pub process: Process,
     pub stage: Stage,
     /// The lanes to connect, as the sender sees them, and the sender's end of them.
@@ -45,7 +45,7 @@ impl WireupRequest {
 
     pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
         let mut input = Reader::versioned(frame)?;
-        let (sender, process) = (input.field::<Sender>()?.checked()?, input.field()?);
+        let (sender, process) = (input.field::<SenderId>()?.checked()?, input.field()?);
         let stages = [Stage::Created, Stage::Connected, Stage::Ready];
         let stage =
             *stages.get(usize::from(input.field::<u8>()?)).ok_or(Malformed::Field("stage"))?;

@@ -17,6 +17,9 @@ static void greet(MPI_Comm others, bool child) {
         MPI_Sendrecv(out, SIZE, MPI_BYTE, to, 0, in, SIZE, MPI_BYTE, from, 0, all,
                      MPI_STATUS_IGNORE);
         CHECK(holds(in, SIZE, seed_of(from, me)), "message from %d to %d", from, me);
+        /* Enough frames that each pair on a node moves to rings, which take mappings too. */
+        for (int i = 0; i < 100; i++)
+            MPI_Sendrecv(out, 8, MPI_BYTE, to, 0, in, 8, MPI_BYTE, from, 0, all, MPI_STATUS_IGNORE);
     }
     MPI_Allreduce(MPI_IN_PLACE, &me, 1, MPI_INT, MPI_MAX, all);
     CHECK(me == count - 1, "the highest rank is %d", me);
