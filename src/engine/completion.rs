@@ -49,8 +49,12 @@ impl Completion {
 }
 
 impl Drop for Completion {
+    /// It works on a copy. If the address of the original escaped, every completion would be built in
+    /// memory and then moved by wide loads, which wait for the narrow stores before them.
+    #[inline(always)]
     fn drop(&mut self) {
+        let mut captured = self.captured;
         // SAFETY: the function is the one for this closure, which has not been run.
-        unsafe { (self.consume)(&mut self.captured, None) }
+        unsafe { (self.consume)(&mut captured, None) }
     }
 }

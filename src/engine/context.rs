@@ -75,7 +75,7 @@ impl Context {
     }
 
     /// The same, for a worker that [is on the fast path](Worker::is_on_fast_path).
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn progress_fast(&self) -> u32 {
         self.after_poll(self.worker.poll_fast())
     }

@@ -26,6 +26,7 @@ pub struct PollSchedule {
 impl PollSchedule {
     const CLOCK_EVERY: u32 = 16;
     const CONNECTED_EVERY: u32 = 32;
+    const IN_SILENCE_EVERY: u32 = 64;
     const ALL_EVERY: u32 = 2048;
 
     pub const fn new() -> Self {
@@ -37,6 +38,12 @@ impl PollSchedule {
     pub fn count(&self) -> bool {
         self.calls.set(self.calls.get().wrapping_add(1));
         !self.calls.get().is_multiple_of(Self::CLOCK_EVERY)
+    }
+
+    /// Whether the call just counted may skip its deeper poll during a long [`Silence`].
+    #[inline(always)]
+    pub fn may_skip_in_silence(&self) -> bool {
+        !self.calls.get().is_multiple_of(Self::IN_SILENCE_EVERY)
     }
 
     /// The depth of the call just counted. With no active lane it always reads the clock, so that a
@@ -86,31 +93,38 @@ impl LaneSets {
     }
 }
 
-/// Tells when UCT's shared-memory queue has been empty for so long that most polls can skip it.
+/// Tells when a worker on shared memory has been idle for so long that most calls poll only its rings.
 ///
-/// Looking at that queue costs about as much as all the rest of an `MPI_Test` that finds nothing, and busy
-/// peers use rings anyway. After 1,024 empty polls within one tick, only every 16th call looks. That delays
-/// the next frame by at most 1.6% of the silence before it, and a program that seldom calls not at all.
+/// Looking at UCT's queue and at the clock costs as much as all the rest of an `MPI_Test` that finds
+/// nothing, and busy peers use rings anyway. So after 4,096 empty polls in a row, only every 64th call does
+/// more. That delays the next frame by at most 1.6% of the silence before it. A program that makes fewer
+/// calls than that in a tick is not delayed at all.
 #[derive(Default)]
-pub struct QuietLane {
-    deep_polls: Cell<u32>,
+pub struct Silence {
+    /// Each counts the polls of [`Depth::Connected`] or deeper.
+    since_frame: Cell<u32>,
+    since_tick: Cell<u32>,
 }
 
-impl QuietLane {
-    const AFTER_DEEP_POLLS: u32 = 1024 / PollSchedule::CONNECTED_EVERY;
+impl Silence {
+    const LONG: u32 = 4096 / PollSchedule::CONNECTED_EVERY;
 
     #[inline(always)]
-    pub fn is_quiet(&self) -> bool {
-        self.deep_polls.get() >= Self::AFTER_DEEP_POLLS
+    pub fn is_long(&self) -> bool {
+        self.since_frame.get() >= Self::LONG
     }
 
     #[inline(always)]
-    pub fn reset(&self) {
-        self.deep_polls.set(0);
+    pub fn end(&self) {
+        self.since_frame.set(0);
     }
 
     pub fn count_deep_poll(&self, depth: Depth) {
-        let count = self.deep_polls.get().saturating_add(1);
-        self.deep_polls.set(if depth == Depth::Tick { 0 } else { count });
+        for count in [&self.since_frame, &self.since_tick] {
+            count.set(count.get().saturating_add(1));
+        }
+        if depth == Depth::Tick && self.since_tick.take() < Self::LONG {
+            self.end();
+        }
     }
 }

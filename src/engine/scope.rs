@@ -50,7 +50,7 @@ impl Scopes {
 /// One unfinished operation. The path that carries it hands it back to [`Operations::finish`].
 #[must_use]
 pub struct InFlight {
-    /// Its completion's key in the slab, which spares the paths from moving the closure around.
+    /// Where its completion is kept, which spares the paths from moving the closure around.
     completion: Option<u32>,
     scope: u32,
     epoch: u32,
@@ -67,7 +67,7 @@ pub struct Mark {
 pub struct Operations {
     total: Cell<usize>,
     by_scope: RefCell<Vec<Counts>>,
-    completions: RefCell<Slab<Completion>>,
+    completions: RefCell<Completions>,
     deferred: Rc<Deferred>,
     scopes: Arc<Scopes>,
 }
@@ -89,7 +89,10 @@ impl Operations {
 
     #[inline(always)]
     pub fn begin(&self, &Scope(scope): &Scope, completion: Option<Completion>) -> InFlight {
-        let completion = completion.map(|it| self.completions.borrow_mut().insert(it) as u32);
+        let completion = completion.map(
+            #[inline(always)]
+            |completion| self.completions.borrow_mut().insert(completion),
+        );
         let by_scope = &mut *self.by_scope.borrow_mut();
         let counts = match by_scope.get_mut(scope as usize) {
             Some(counts) => counts,
@@ -108,8 +111,7 @@ impl Operations {
 
     /// The same, but its completion runs at once. Nothing of the engine's may be borrowed.
     pub fn finish_now(&self, operation: InFlight) {
-        let completion =
-            operation.completion.map(|key| self.completions.borrow_mut().remove(key as usize));
+        let completion = operation.completion.map(|key| self.completions.borrow_mut().remove(key));
         self.finish(InFlight { completion: None, ..operation });
         if let Some(completion) = completion {
             completion.run(Ok(()));
@@ -137,7 +139,7 @@ impl Operations {
         self.total.set(self.total.get() - 1);
         self.by_scope.borrow_mut()[scope as usize].end(epoch);
         if let Some(key) = completion {
-            self.deferred.complete(self.completions.borrow_mut().remove(key as usize), error);
+            self.deferred.complete(self.completions.borrow_mut().remove(key), error);
         }
     }
 
@@ -166,6 +168,35 @@ impl Operations {
     pub fn have_ended(&self, mark: Mark) -> bool {
         let counts = &self.by_scope.borrow()[mark.scope as usize];
         counts.earlier.len() <= counts.epoch.wrapping_sub(mark.epoch) as usize
+    }
+}
+
+/// A slab whose insertion is inlined, so that a completion is written straight to its place.
+#[derive(Default)]
+struct Completions {
+    places: Vec<Option<Completion>>,
+    free: Vec<u32>,
+}
+
+impl Completions {
+    #[inline(always)]
+    fn insert(&mut self, completion: Completion) -> u32 {
+        let key = self.free.pop().unwrap_or_else(|| self.add_place());
+        // The place is empty, so there is nothing to drop.
+        std::mem::forget(self.places[key as usize].replace(completion));
+        key
+    }
+
+    #[cold]
+    fn add_place(&mut self) -> u32 {
+        self.places.push(None);
+        self.places.len() as u32 - 1
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, key: u32) -> Completion {
+        self.free.push(key);
+        self.places[key as usize].take().expect("an operation ends once")
     }
 }
 

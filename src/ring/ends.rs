@@ -188,6 +188,11 @@ impl RingReader {
         self.memory.store(CLOSED, 1, Release);
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.reader.is_idle(&self.memory)
+    }
+
     /// Whether nothing more will come.
     pub fn has_ended(&self) -> bool {
         self.memory.load(CLOSED, Acquire) != 0 && self.reader.peek(&self.memory) == Next::Nothing
@@ -204,7 +209,7 @@ impl RingReader {
     /// frame after an empty poll, which the program is probably waiting for, is delivered alone.
     #[inline(always)]
     pub fn poll(&self, handlers: &Handlers) -> u32 {
-        if self.reader.is_idle(&self.memory) {
+        if self.is_empty() {
             self.streaming.set(false);
             0
         } else if self.streaming.replace(true) {

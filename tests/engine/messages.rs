@@ -168,6 +168,20 @@ fn a_busy_endpoint_moves_to_a_ring_and_keeps_its_order_over_many_laps() {
 }
 
 #[test]
+fn after_a_long_silence_a_first_message_is_seen_within_64_calls_and_the_next_at_once() {
+    let job = Job::new("posix", 2);
+    let (sender, receiver, peer) = (&job.ranks[0], &job.ranks[1], job.ranks[0].peer(1));
+    for (count, (idle, calls)) in
+        [(100_001, 64), (10, 1), (100_033, 64), (100, 1)].into_iter().enumerate()
+    {
+        (0..idle).for_each(|_| _ = receiver.engine.progress());
+        assert!(sender.send(&peer, PLAIN, BufferMut::EMPTY, false));
+        (0..calls).any(|_| receiver.engine.progress() > 0);
+        assert_eq!(receiver.received(), count + 1);
+    }
+}
+
+#[test]
 fn a_receiver_with_all_its_rings_taken_leaves_further_senders_on_the_queue() {
     let job = Job::with("posix", 3, |settings| settings.rings = 1);
     (1..3).for_each(|from| chatter(&job, from, 300));

@@ -66,7 +66,7 @@ impl Outbound {
     }
 
     /// Sends what the lanes take from every queue. It neither polls nor calls a client.
-    #[inline]
+    #[inline(always)]
     pub fn retry_queues(&self) {
         let to_retry = &mut *self.to_retry.borrow_mut();
         to_retry.retain(|endpoint| endpoint.retry());

@@ -77,7 +77,7 @@ impl Endpoint {
         if queue.open.bytes.is_empty() {
             self.back_up();
             queue.open.id = id;
-            queue.open.bytes.extend_from_slice(header);
+            Buffer::from(header).append_to(&mut queue.open.bytes);
         }
         append(&mut queue.open.bytes);
     }

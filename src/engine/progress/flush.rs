@@ -41,6 +41,8 @@ impl Engine {
         let could_wait = match self.only_context() {
             Some(context) if context.worker.is_polling() => false,
             Some(context) => {
+                // The open frames leave first, by the shortest way.
+                context.worker.outbound.retry_queues();
                 let operations = &context.rma.operations;
                 self.wait(|| {
                     (self.progress(), operations.is_empty(scope) && has_run_completions(context))
@@ -92,7 +94,9 @@ impl Engine {
         loop {
             match step() {
                 (_, true) => return,
-                (0, _) if idle == SPINS || self.shared.runtime.yields() => std::thread::yield_now(),
+                (0, _) if idle == SPINS || (idle == 0 && self.shared.runtime.yields()) => {
+                    std::thread::yield_now()
+                }
                 (0, _) => idle += 1,
                 _ => idle = 0,
             }

@@ -16,13 +16,17 @@ impl Engine {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
-        if context.schedule.count()
+        let Context { schedule, worker, .. } = context;
+        let (is_shallow, is_silent) = (schedule.count(), worker.silence.is_long());
+        let is_fast = (is_shallow || (is_silent && schedule.may_skip_in_silence()))
             && !self.service.is_due(Depth::Active)
-            && context.worker.is_on_fast_path()
-        {
-            context.progress_fast()
-        } else {
+            && worker.is_on_fast_path();
+        if !is_fast {
             self.progress_fully(context)
+        } else if is_silent && worker.rings.are_empty() {
+            0
+        } else {
+            context.progress_fast()
         }
     }
 

@@ -164,7 +164,7 @@ impl Stream {
                 len,
                 #[inline(always)]
                 |frame| {
-                    frame.extend_from_slice(&Request::put_head(target, from.len(), true));
+                    Buffer::from(&Request::put_head(target, from.len(), true)[..]).append_to(frame);
                     from.buffer().append_to(frame);
                 },
             );
@@ -175,7 +175,7 @@ impl Stream {
     }
 
     /// Each request asks for what one reply can hold, unless the bytes are pushed.
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, mut rest: LentMut, mut target: Target, in_flight: InFlight) -> Option<Job> {
         loop {
             let is_pushed = self.is_pushed_to && rest.len() >= tuning::PUSH_FROM;

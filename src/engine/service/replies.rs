@@ -47,14 +47,32 @@ impl ReplyStream {
         self.finished += 1;
     }
 
-    #[inline]
-    pub fn finish_with(&mut self, fetched: Buffer) {
+    /// With `is_last`, no other request follows in its frame, so the reply has nothing to wait for.
+    #[inline(always)]
+    pub fn finish_with(&mut self, fetched: Buffer, is_last: bool) {
         self.finish();
-        if fetched.len() <= tuning::SMALL {
-            return self.aggregate(fetched.len(), |frame| fetched.append_to(frame));
+        if is_last && self.try_send(fetched) {
+        } else if fetched.len() <= tuning::SMALL {
+            self.aggregate(fetched.len(), |frame| fetched.append_to(frame));
+        } else {
+            let header = self.header();
+            self.finished = 0;
+            self.endpoint.send_copy(Framing::Whole(id::REPLIES), header[..].into(), fetched);
         }
-        let header = Replies { stream: self.stream, finished: std::mem::take(&mut self.finished) };
-        self.endpoint.send_copy(Framing::Whole(id::REPLIES), header.as_bytes().into(), fetched);
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, fetched: Buffer) -> bool {
+        let was_sent = self.endpoint.try_send(id::REPLIES, self.header()[..].into(), fetched);
+        if was_sent {
+            self.finished = 0;
+        }
+        was_sent
+    }
+
+    #[inline(always)]
+    fn header(&self) -> [u8; size_of::<Replies>()] {
+        Replies { stream: self.stream, finished: self.finished }.encode()
     }
 
     pub fn finish_with_blocks(&mut self, from: Buffer, blocks: Strided) {
@@ -90,7 +108,7 @@ impl ReplyStream {
     /// Sends the reply to all that has finished.
     #[inline]
     pub fn send(&mut self) {
-        if self.finished > 0 {
+        if self.finished > 0 && !self.try_send(Buffer::EMPTY) {
             self.aggregate(0, |_| {});
         }
         self.endpoint.send_queued(SendMode::Now);

@@ -64,7 +64,7 @@ impl Responder {
             while let Some((target, request)) =
                 requests.next_request()?.filter(|_| replies.is_open())
             {
-                match execute(&regions, target, request, replies) {
+                match execute(&regions, (target, request), requests.is_at_end(), replies) {
                     Some(outcome) => outcome.map(|()| self.counters.add(Counter::Served, 1))?,
                     None => replies.refuse(target.address, request.extent()),
                 }
@@ -82,8 +82,8 @@ impl Responder {
 #[inline(always)]
 fn execute(
     regions: &Regions,
-    target: Target,
-    request: Request,
+    (target, request): (Target, Request),
+    is_last: bool,
     replies: &mut ReplyStream,
 ) -> Option<Result<(), Malformed>> {
     let (len, too_long) = (request.extent(), Some(Err(Malformed::Field("length"))));
@@ -100,11 +100,11 @@ fn execute(
         }
         Request::Atomic(atomic) => {
             let old = regions.writable(target, len)?.atomic(atomic).to_le_bytes();
-            replies.finish_with(Buffer::from(&old[..len]));
+            replies.finish_with(Buffer::from(&old[..len]), is_last);
         }
         Request::Get { .. } => match regions.readable(target, len)? {
             _ if len > replies.max_fetched() => return too_long,
-            from => replies.finish_with(from),
+            from => replies.finish_with(from, is_last),
         },
         Request::Gather(blocks) => match regions.readable(target, len)? {
             _ if blocks.size() > replies.max_fetched() => return too_long,

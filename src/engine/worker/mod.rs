@@ -13,7 +13,7 @@ use super::deferred::{Deferred, Due, Report};
 use super::endpoint::{Destination, Endpoint, EndpointKey, Outbound};
 use super::error::Error;
 use super::lanes::{Interfaces, Lanes};
-use super::polling::{Depth, LaneSets, QuietLane};
+use super::polling::{Depth, LaneSets, Silence};
 use crate::lane::{Event, Events, Handlers, Lane};
 use crate::proto::wire::{
     Class, IfaceAddress, LanePair, Malformed, Name, Process, SenderId, WorkerAddress, WorkerId, id,
@@ -38,7 +38,7 @@ pub struct Worker {
     /// Its interface, which the fast path calls without dynamic dispatch.
     best_iface: Rc<uct::Iface>,
     best_is_shared_memory: bool,
-    quiet_lane: QuietLane,
+    pub silence: Silence,
     /// The best lane's bit if it is cheap to poll, and otherwise `u32::MAX`, which matches no set of
     /// active lanes.
     only_best_lane: u32,
@@ -69,7 +69,7 @@ impl Worker {
             best_lane,
             best_iface: opened.ifaces[best_lane].clone(),
             best_is_shared_memory: lanes.class(best_lane as u8) == Class::Shared,
-            quiet_lane: QuietLane::default(),
+            silence: Silence::default(),
             only_best_lane: if is_cheap { 1 << best_lane } else { u32::MAX },
             events: opened.worker.events.clone(),
             wireup: Wireup::new(&lanes.settings, deferred.clone()).into(),
@@ -165,7 +165,11 @@ impl Worker {
     /// Like each of the polls, returns how many things happened. Inside a handler they do nothing.
     #[inline(always)]
     pub fn poll_rings(&self) -> u32 {
-        self.handlers.try_borrow_mut().map_or(0, |handlers| self.rings.poll(&handlers))
+        let count = self.handlers.try_borrow_mut().map_or(0, |handlers| self.rings.poll(&handlers));
+        if count > 0 {
+            self.silence.end();
+        }
+        count
     }
 
     #[inline(always)]
@@ -181,17 +185,16 @@ impl Worker {
         self.deferred.due().is_empty() && self.lane_sets().active.get() == self.only_best_lane
     }
 
-    /// Polls the rings, or else the best lane unless that is [quiet](QuietLane).
+    /// Polls the rings, or else the best lane.
     #[inline(always)]
     pub fn poll_fast(&self) -> u32 {
         let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
-        let count = self.rings.poll(&handlers);
-        if count > 0 || self.quiet_lane.is_quiet() {
-            return count;
-        }
-        let count = self.best_iface.progress(&handlers);
+        let count = match self.rings.poll(&handlers) {
+            0 => self.best_iface.progress(&handlers),
+            count => count,
+        };
         if count > 0 {
-            self.quiet_lane.reset();
+            self.silence.end();
         }
         count
     }
@@ -206,7 +209,7 @@ impl Worker {
             let count = self.lane(lane as usize).progress(&handlers);
             if count > 0 {
                 self.lane_sets().activate(1 << lane);
-                self.quiet_lane.reset();
+                self.silence.end();
                 total += count;
             }
         }
@@ -226,7 +229,7 @@ impl Worker {
         }
         // A NIC's lane also brings the completions of our own operations, so it is never skipped.
         if self.best_is_shared_memory {
-            self.quiet_lane.count_deep_poll(depth);
+            self.silence.count_deep_poll(depth);
         }
         if depth == Depth::Tick {
             sets.tick();

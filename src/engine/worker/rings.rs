@@ -130,6 +130,11 @@ impl Rings {
         self.polled.borrow_mut().iter().map(|(ring, _)| ring.poll(handlers)).sum()
     }
 
+    #[inline(always)]
+    pub fn are_empty(&self) -> bool {
+        self.polled.try_borrow().is_ok_and(|polled| polled.iter().all(|(ring, _)| ring.is_empty()))
+    }
+
     /// Has the writers of our rings wake us for their next frame, or stop. False if a frame is waiting.
     pub fn arm(&self, asleep: bool) -> bool {
         self.polled.borrow().iter().filter(|(ring, _)| !ring.arm(asleep)).count() == 0

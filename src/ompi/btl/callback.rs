@@ -21,6 +21,13 @@ pub struct Callback {
 unsafe impl Send for Callback {}
 
 impl Callback {
+    /// For a call on a rare path, so that the usual path can keep the original in registers.
+    #[inline(always)]
+    pub fn copy(&self) -> Self {
+        let Self { function, endpoint, local, local_handle, context, data } = *self;
+        Self { function, endpoint, local, local_handle, context, data }
+    }
+
     /// `None` if there is no function to call. `is_message` is as for [`Self::end`].
     #[inline(always)]
     pub fn into_completion(self, is_message: bool) -> Option<Completion> {

@@ -111,7 +111,7 @@ impl Btl {
         // SAFETY: from the caller.
         unsafe {
             if device::has_accelerator() && shim::btl_uct_shim_is_on_device(callback.local) {
-                self.transfer_staged(is_get, len, remote, callback)
+                self.transfer_staged(is_get, len, remote, callback.copy())
             } else if is_get {
                 self.start(Operation::Get(Lent::new(BufferMut::new(local, len))), remote, callback)
             } else {
@@ -164,7 +164,7 @@ impl Btl {
         unsafe {
             let into = BufferMut::new(local, if local.is_null() { 0 } else { width.bytes() });
             if remote.handle.is_null() {
-                self.atomic_without_handle(atomic, into, remote.address, callback)
+                self.atomic_without_handle(atomic, into, remote.address, callback.copy())
             } else {
                 self.start(Operation::Atomic(atomic, Lent::new(into)), remote, callback)
             }

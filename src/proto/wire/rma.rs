@@ -154,11 +154,8 @@ impl Request<'_> {
 
 #[inline]
 fn head(kind: u32, detail: u32, target: Target) -> [u8; Request::HEAD] {
-    zerocopy::transmute!(Head {
-        word: detail << KIND_BITS | kind,
-        region: target.region,
-        address: target.address
-    })
+    let word = detail << KIND_BITS | kind;
+    zerocopy::transmute!([u64::from(target.region) << 32 | u64::from(word), target.address])
 }
 
 /// A strided layout takes 12 bytes: the length of a block, and the stride.
@@ -185,6 +182,11 @@ impl<'a> Requests<'a> {
     pub fn decode(frame: &'a [u8]) -> Result<(SenderId, Self), Malformed> {
         let mut input = Reader(frame);
         Ok((input.field()?, Self(input)))
+    }
+
+    #[inline]
+    pub fn is_at_end(&self) -> bool {
+        self.0.0.is_empty()
     }
 
     #[inline]
@@ -240,6 +242,12 @@ pub struct Replies {
 }
 
 impl Replies {
+    /// It is built as one word, because a load of both fields would have to wait for two stores.
+    #[inline]
+    pub fn encode(self) -> [u8; 8] {
+        (u64::from(self.finished) << 32 | u64::from(self.stream)).to_le_bytes()
+    }
+
     /// Adds to the count in the header that starts `frame`.
     #[inline]
     pub fn add_finished(frame: &mut [u8], more: u32) {
