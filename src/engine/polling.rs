@@ -1,6 +1,7 @@
 //! Which lanes a progress call polls. Polling tcp is a system call, so quiet lanes are polled seldom.
 
 use super::os;
+use crate::proto::wire::MAX_LANES;
 use std::cell::Cell;
 
 /// How much a progress call looks at. Each depth includes those before it.
@@ -81,6 +82,9 @@ pub struct LaneSets {
 }
 
 impl LaneSets {
+    /// Stands for the service's rings, so that their traffic keeps it active and not UCT's queue.
+    pub const RINGS: u32 = 1 << MAX_LANES;
+
     #[inline]
     pub fn activate(&self, lanes: u32) {
         self.active.set(self.active.get() | lanes);

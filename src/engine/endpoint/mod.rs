@@ -97,6 +97,9 @@ impl Endpoint {
         ring_setup: RingSetup,
     ) -> Rc<Self> {
         let (lane, sets) = (to.key.lanes.local, &outbound.lane_sets);
+        let class = outbound.lanes.class(lane);
+        // Only on shared memory does a send need no progress.
+        let needs_polls = sets.connected.get() & !sets.always_active.get() & 1 << lane;
         Rc::new_cyclic(|this| Self {
             state: Cell::new(State::Connecting),
             connection: RefCell::default(),
@@ -104,8 +107,8 @@ impl Endpoint {
             is_listed: Cell::new(false),
             queue: RefCell::default(),
             max_frame: our_frame_limit.min(to.address.frame_limit) as usize,
-            activates: sets.connected.get() & !sets.always_active.get() & 1 << lane,
-            class: outbound.lanes.class(lane),
+            activates: if class == Class::Shared { 0 } else { needs_polls },
+            class,
             number,
             to,
             ring_setup: ring_setup.into(),

@@ -208,7 +208,7 @@ impl State {
         let count = match worker.poll_rings() {
             0 => worker.poll_lanes(depth),
             count => {
-                worker.activate_best_lane();
+                worker.activate_rings();
                 count + if depth == Depth::Active { 0 } else { worker.poll_lanes(depth) }
             }
         };

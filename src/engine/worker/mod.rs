@@ -33,9 +33,7 @@ pub struct Worker {
     pub deferred: Rc<Deferred>,
     pub outbound: Rc<Outbound>,
     pub rings: Rc<Rings>,
-    /// The best lane for messages.
-    best_lane: usize,
-    /// Its interface, which the fast path calls without dynamic dispatch.
+    /// The interface of the best lane for messages, which the fast path calls without dynamic dispatch.
     best_iface: Rc<uct::Iface>,
     best_is_shared_memory: bool,
     pub silence: Silence,
@@ -66,7 +64,6 @@ impl Worker {
         let worker = Self {
             handlers: Handlers::new(unknown).into(),
             rings: Rings::new(lanes.clone(), sender, counters.clone()).into(),
-            best_lane,
             best_iface: opened.ifaces[best_lane].clone(),
             best_is_shared_memory: lanes.class(best_lane as u8) == Class::Shared,
             silence: Silence::default(),
@@ -175,7 +172,7 @@ impl Worker {
     #[inline(always)]
     pub fn poll_lanes(&self, depth: Depth) -> u32 {
         self.outbound.polls.set(self.outbound.polls.get().wrapping_add(1));
-        let count = self.poll_set(self.lane_sets().active.get());
+        let count = self.poll_set(self.lane_sets().active.get() & !LaneSets::RINGS);
         if depth == Depth::Active { count } else { count + self.poll_deeper(depth) }
     }
 
@@ -241,10 +238,10 @@ impl Worker {
         count
     }
 
-    /// Keeps the best lane active after traffic that came through its rings.
+    /// Has the worker polled at every call for a while, after traffic that came through its rings.
     #[inline]
-    pub fn activate_best_lane(&self) {
-        self.lane_sets().activate(1 << self.best_lane & self.lane_sets().connected.get());
+    pub fn activate_rings(&self) {
+        self.lane_sets().activate(LaneSets::RINGS);
     }
 
     /// Whether a lane that is not always polled was used lately, and so may hold unsent bytes.
