@@ -30,9 +30,10 @@ TARGETS: Mapping[str, Mapping[str, tuple[Sequence[str], float]]] = {
         "putbw:1048576": (_NODE_RMA, 1.5),
     },
     "tcp": {
-        "lat:8": (_TCP, 0.95),
-        "bw:1048576": (_TCP, 1.0),
-        "rate:8": (_TCP, 5),
+        "lat:8": (_TCP, 1.03),
+        "lat:1048576": (_TCP, 1.0),
+        "bw:1048576": (_TCP, 1.3),
+        "rate:8": (_TCP, 8),
         "put:8": (_TCP, 1.2),
         "get:8": (_TCP, 1.2),
         "fadd": (_TCP, 1.2),
@@ -49,7 +50,7 @@ BUSY_LIMIT_US = 5000
 # Cases without a target: collectives, and more points for the plots.
 EXTRA = {
     "node": ("barrier", "allreduce", "bw:1024", "bw:65536"),
-    "tcp": ("barrier", "allreduce", "bw:1024", "bw:65536", "lat:65536", "lat:1048576"),
+    "tcp": ("barrier", "allreduce", "bw:1024", "bw:65536", "lat:65536"),
 }
 _FEW_PAIRS = 5
 

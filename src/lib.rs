@@ -12,6 +12,7 @@ pub mod engine;
 
 pub mod ring;
 
+pub mod tcp;
 pub mod uct;
 
 pub mod lane;

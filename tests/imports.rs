@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["coll", "shmem"],
     &["engine"],
     &["ring"],
-    &["uct"],
+    &["tcp", "uct"],
     &["lane"],
     &["proto"],
     &["mem"],

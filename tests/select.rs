@@ -71,20 +71,21 @@ mod filter {
     #[test]
     fn any_admits_the_rest_and_keeps_shared_memory_ahead_of_nics() {
         let lanes = chosen(&soft_roce(1), "", "ud,any");
-        assert_eq!(lanes, "posix/memory ud_verbs/rxe0:1 rc_verbs/rxe0:1 tcp/eth0");
+        assert_eq!(lanes, "posix/memory ud_verbs/rxe0:1 rc_verbs/rxe0:1 tcp/lo tcp/eth0");
         assert_eq!(chosen(&Node::new(1), "", "tcp,any"), "tcp/lo tcp/eth0 posix/memory");
     }
 
     #[test]
     fn a_caret_leaves_out_every_name_after_it() {
-        assert_eq!(chosen(&Node::new(1), "^posix,eth0", ""), "sysv/memory");
+        assert_eq!(chosen(&Node::new(1), "^posix,eth0", ""), "tcp/lo");
         assert_eq!(chosen(&Node::new(1), "", " ^sm"), "tcp/lo tcp/eth0");
         assert_eq!(chosen(&connectx(1), "mlx5_0", "^dc,ud"), "rc_mlx5/mlx5_0:1");
     }
 
     #[test]
     fn a_caret_inside_a_list_is_an_error() {
-        let expected = Error::Negation { parameter: "transports", value: "tcp,^posix".into() };
+        let expected =
+            Error::Negation { parameter: "btl_uct_transports", value: "tcp,^posix".into() };
         assert_eq!(Filter::new(&lists("", "tcp,^posix")).unwrap_err(), expected);
     }
 
@@ -106,7 +107,7 @@ mod filter {
         let lanes = |domains: &str, requested| {
             labels(&node.plan(&Lists { requested, ..lists(domains, "") }).unwrap(), Roles::empty())
         };
-        let everything = "posix/memory cma/memory dc_mlx5/rocep1s0:1 tcp/eth0";
+        let everything = "posix/memory cma/memory dc_mlx5/rocep1s0:1 tcp/lo tcp/eth0";
         assert_eq!(lanes("auto", false), "dc_mlx5/rocep1s0:1");
         assert_eq!(lanes("auto", true), everything);
         assert_eq!(lanes("all", false), everything);
@@ -155,7 +156,191 @@ mod filter {
         for text in ["mlx5_0", "mlx5_0:1"] {
             assert_eq!(node.plan(&lists(text, "")).unwrap_err(), Error::PortDown("mlx5_0".into()));
         }
-        assert_eq!(chosen(&node, "", ""), "posix/memory tcp/eth0");
+        assert_eq!(chosen(&node, "", ""), "posix/memory tcp/lo tcp/eth0");
+    }
+}
+
+mod site {
+    use super::*;
+    use btl_uct::proto::select::{Ports, Site};
+
+    fn node() -> Node {
+        let node = Node::new(1).with_ip("eth1", [10, 1, 2, 3]);
+        node.with_nic("mlx5_0", MLX5).with_nic("mlx5_1", MLX5)
+    }
+
+    /// `rules` is as `UCX_TLS=rc include=eth0`.
+    fn with_rules(rules: &str, domains: &str, transports: &str) -> Lists {
+        let value = |name| {
+            let mut all = rules.split(' ').filter_map(|rule| rule.split_once('='));
+            all.find(|(its_name, _)| *its_name == name).map_or("", |(_, value)| value).into()
+        };
+        let (ucx_tls, ucx_net_devices) = (value("UCX_TLS"), value("UCX_NET_DEVICES"));
+        let (tcp_if_include, tcp_if_exclude) = (value("include"), value("exclude"));
+        Lists {
+            site: Site { ucx_tls, ucx_net_devices, tcp_if_include, tcp_if_exclude },
+            ..lists(domains, transports)
+        }
+    }
+
+    fn messages(rules: &str, domains: &str, transports: &str) -> String {
+        let lanes =
+            labels(&node().plan(&with_rules(rules, domains, transports)).unwrap(), Roles::MESSAGES);
+        lanes.replace("/memory", "").replace("/mlx5_", "/").replace(":1", "")
+    }
+
+    #[test]
+    fn each_rule_applies_to_the_lanes_that_it_can_name() {
+        for (rules, lanes) in [
+            (
+                "UCX_TLS=all UCX_NET_DEVICES=all",
+                "posix dc_mlx5/0 dc_mlx5/1 tcp/lo tcp/eth0 tcp/eth1",
+            ),
+            ("UCX_NET_DEVICES=mlx5_1:1", "posix dc_mlx5/1"),
+            ("UCX_NET_DEVICES=^mlx5_0:1,eth0", "posix dc_mlx5/1 tcp/lo tcp/eth1"),
+            ("UCX_TLS=rc,sm", "posix rc_mlx5/0 rc_mlx5/1"),
+            ("UCX_TLS=rc_v,cuda,self", "rc_verbs/0 rc_verbs/1"),
+            ("UCX_TLS=\\ud_verbs", "ud_verbs/0 ud_verbs/1"),
+            ("UCX_TLS=^ib,mm exclude=lo,10.1.0.0/16", "tcp/eth0"),
+            ("UCX_TLS=^dc,rc,tcp", "posix ud_mlx5/0 ud_mlx5/1"),
+            ("UCX_TLS=sysv", "sysv"),
+            ("include=10.0.0.0/8", "posix dc_mlx5/0 dc_mlx5/1 tcp/eth1"),
+        ] {
+            assert_eq!(messages(rules, "", ""), lanes, "{rules}");
+        }
+    }
+
+    #[test]
+    fn our_lists_override_a_rule_that_would_leave_nothing_of_what_they_name() {
+        for (rules, domains, transports, lanes) in [
+            ("exclude=eth0", "eth0", "", "tcp/eth0"),
+            ("exclude=eth0", "tcp", "", "tcp/lo tcp/eth1"),
+            ("UCX_TLS=rc exclude=lo,eth0", "", "tcp", "tcp/eth1"),
+            ("UCX_NET_DEVICES=mlx5_0:1", "10.1.0.0/16", "", "tcp/eth1"),
+            ("UCX_NET_DEVICES=mlx5_0:1 UCX_TLS=rc_x", "mlx5_1", "", "rc_mlx5/1"),
+            ("UCX_NET_DEVICES=mlx5_0:1", "^posix", "", "dc_mlx5/0"),
+            ("UCX_TLS=rc include=eth0", "all", "^dc,rc,ud", "posix tcp/lo tcp/eth0 tcp/eth1"),
+        ] {
+            assert_eq!(
+                messages(rules, domains, transports),
+                lanes,
+                "{rules} {domains} {transports}"
+            );
+        }
+    }
+
+    #[test]
+    fn connection_requests_follow_the_rules_too() {
+        let carriers = |rules| {
+            labels(&node().plan(&with_rules(rules, "mlx5_0", "")).unwrap(), Roles::CONNECTION)
+        };
+        assert_eq!(carriers("UCX_TLS=rc_x"), "ud_mlx5/mlx5_0:1");
+        assert_eq!(carriers("UCX_TLS=rc_mlx5,tcp:aux include=eth1"), "tcp/eth1");
+    }
+
+    #[test]
+    fn a_peer_that_the_rules_cut_off_is_told_which_rule() {
+        let launch =
+            |machine| Node::new(machine).launch(&with_rules("exclude=eth0", "", "")).unwrap();
+        let reason = launch(1).route(&launch(2)).unwrap_err();
+        assert!(reason.contains("tcp/eth0: btl_tcp_if_exclude leaves it out"), "{reason}");
+    }
+
+    #[test]
+    fn a_subnet_that_cannot_be_read_is_named() {
+        for (settings, parameter) in [
+            (with_rules("include=10.1.0.0/33", "", ""), "btl_tcp_if_include"),
+            (lists("posix,10.1.0.0/33", ""), "btl_uct_memory_domains"),
+        ] {
+            let value = "10.1.0.0/33".into();
+            assert_eq!(node().plan(&settings).unwrap_err(), Error::Subnet { parameter, value });
+        }
+    }
+
+    #[test]
+    fn transports_that_let_other_users_in_open_only_by_name() {
+        for (domains, transports) in
+            [("all", "all"), ("^posix", "any"), ("tcp", "^tcp"), ("", "sm,tcp")]
+        {
+            let plan = node().plan(&lists(domains, transports)).unwrap_or_default();
+            let lanes = labels(&plan, Roles::empty());
+            assert!(!lanes.contains("sysv") && !lanes.contains("ucx_tcp"), "{lanes}");
+        }
+        assert_eq!(messages("", "eth0,sysv", "any,ucx_tcp"), "sysv tcp/eth0 ucx_tcp/eth0");
+    }
+
+    #[test]
+    fn ports_are_read_as_people_type_them() {
+        let range = |text| Ports::parse("ports", text).map(|ports| ports.map(|ports| ports.range));
+        assert_eq!(range("20000-20999"), Ok(Some(20000..=20999)));
+        assert_eq!(range("20000 - 20001"), Ok(Some(20000..=20001)));
+        assert_eq!(range("4000"), Ok(Some(4000..=4000)));
+        assert_eq!([range("Auto"), range("0")], [Ok(None), Ok(None)]);
+        assert!(
+            ["9-8", "70000", "1-2-3", "many", "-5"].into_iter().all(|text| range(text).is_err())
+        );
+    }
+}
+
+mod contact {
+    use super::*;
+    use btl_uct::proto::select::Contact;
+
+    fn contact(node: impl Fn(u8) -> Node, domains: &str) -> Contact {
+        let [here, there] =
+            [1, 2].map(|machine| node(machine).launch(&lists(domains, "")).unwrap());
+        Contact::new(&here.plan, (&here.worker_address, &there.worker_address), Roles::MESSAGES)
+            .unwrap()
+    }
+
+    fn with_speeds(speeds: &[u32]) -> impl Fn(u8) -> Node {
+        move |machine| {
+            speeds.iter().enumerate().fold(Node::bare(machine), |node, (n, &speed)| {
+                node.with_interface(&format!("eth{n}"), &format!("10.0.{n}.{machine}/24"), speed)
+            })
+        }
+    }
+
+    #[test]
+    fn each_address_is_tried_once_by_the_users_order_and_then_by_speed() {
+        let order = |domains| {
+            let paths = contact(with_speeds(&[1000, 0, 25_000]), domains).paths;
+            paths.into_iter().map(|path| path.devices.join("-")).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(order(""), "eth2-eth2 eth0-eth0 eth1-eth1");
+        assert_eq!(order("eth1,tcp"), "eth1-eth1 eth2-eth2 eth0-eth0");
+    }
+
+    #[test]
+    fn stripes_take_up_to_three_more_interfaces_of_the_same_known_speed() {
+        let stripes = |speeds: &[u32]| {
+            let contact = contact(with_speeds(speeds), "");
+            let stripes = contact.stripes_beside(&contact.paths[0]);
+            stripes.iter().map(|path| &*path.devices[0]).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(stripes(&[10_000, 1000, 10_000]), "eth2");
+        assert_eq!(stripes(&[0, 0]), "");
+        assert_eq!(stripes(&[1000; 6]), "eth1 eth2 eth3");
+    }
+
+    #[test]
+    fn ipv6_is_a_second_way_on_the_same_interface_and_never_a_stripe() {
+        let node = |machine| {
+            with_speeds(&[1000])(machine).with_interface(
+                "eth0",
+                &format!("2001:db8::{machine}/64"),
+                1000,
+            )
+        };
+        let both = contact(node, "");
+        assert!(
+            both.paths
+                .iter()
+                .map(|path| path.remote.to_string())
+                .eq(["10.0.0.2:20000", "[2001:db8::2]:20000"])
+        );
+        assert!(both.stripes_beside(&both.paths[0]).is_empty());
+        assert!(contact(node, "2001:db8::/32").paths.iter().all(|path| path.local.is_ipv6()));
     }
 }
 
@@ -166,8 +351,9 @@ mod plan {
     fn a_plain_node_gives_each_role_to_one_kind_of_lane_and_says_why_others_lost() {
         let plan = Node::new(1).rank().plan;
         assert_eq!(labels(&plan, Roles::COPY), "cma/memory");
-        assert_eq!(labels(&plan, Roles::PUSH), "tcp/eth0");
+        assert_eq!(labels(&plan, Roles::IN_PLACE), "tcp/lo tcp/eth0");
         assert_eq!(labels(&plan, Roles::RDMA), "");
+        let plan = Node::new(1).plan(&lists("posix,sysv", "")).unwrap();
         assert!(plan.losers.contains(&"sysv/memory: posix/memory ranks higher".into()));
     }
 
@@ -251,7 +437,7 @@ mod plan {
         };
         assert_eq!(limits("posix,cma"), shared);
         assert_eq!(limits("all"), Limits { max_send_size: 130 << 10, has_network: true, ..shared });
-        assert_eq!((limits("tcp").eager_limit, limits("tcp").latency), ((64 << 10) + 128, 11));
+        assert_eq!((limits("tcp").eager_limit, limits("tcp").latency), ((64 << 10) + 128, 10));
         assert_eq!(limits("rxe0").eager_limit, 8255);
     }
 }
@@ -329,8 +515,8 @@ mod route {
             rank
         };
         let rank = Node::new(1).rank();
-        assert!(described(&rank, &retuned(rank.clone())).starts_with("messages tcp/eth0"));
-        let rank = Node::bare(1).rank();
+        assert!(described(&rank, &retuned(rank.clone())).starts_with("messages tcp/lo"));
+        let rank = Node::bare(1).launch(&lists("posix", "")).unwrap();
         let reason = rank.route(&retuned(rank.clone())).unwrap_err();
         assert!(reason.contains("posix/memory has other queue sizes"), "{reason}");
     }
@@ -393,6 +579,7 @@ mod properties {
                 transports,
                 connection_domains,
                 requested,
+                ..Lists::default()
             },
         )
     }
@@ -453,7 +640,7 @@ mod properties {
                 (Some(route.messages), Roles::MESSAGES),
                 (route.wireup, Roles::CONNECTION),
                 (route.copy, Roles::COPY),
-                (route.push.then_some(route.messages), Roles::PUSH),
+                (route.in_place.then_some(route.messages), Roles::IN_PLACE),
                 (atomics, Roles::ATOMICS),
             ];
             let rails = route.rails.map(|rail| (rail.map(|(pair, _)| pair), Roles::RDMA));

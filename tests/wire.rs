@@ -44,6 +44,17 @@ mod values {
             .prop_map(|(device, iface, frame_limit)| IfaceAddress { device, iface, frame_limit })
     }
 
+    fn interface(bits: u128, other: u128) -> IpInterface {
+        let address = match other % 2 {
+            0 => std::net::IpAddr::from((bits as u32).to_be_bytes()),
+            _ => bits.to_be_bytes().into(),
+        };
+        IpInterface {
+            net: ipnet::IpNet::new(address, (other % 33) as u8).unwrap(),
+            speed: (other >> 8) as u32,
+        }
+    }
+
     fn lane() -> impl Strategy<Value = LaneAddress> {
         let names = (select(&["posix", "rc_mlx5"][..]), select(&["", "mlx5_0:1", "é"][..]));
         let numbers = any::<(u8, [u32; 2], Option<(u128, u128)>)>();
@@ -55,7 +66,8 @@ mod values {
                     device: device.into(),
                     roles,
                     geometry,
-                    subnet: subnet.map(|(ip, mask)| Subnet { ip, mask }),
+                    realm: geometry[1].into(),
+                    ip: subnet.map(|(bits, prefix)| interface(bits, prefix)),
                     key_slot: roles.contains(Roles::RDMA).then_some(slot),
                     first,
                     service,
@@ -77,6 +89,8 @@ mod values {
                     process,
                     atomics,
                     shared_page,
+                    tcp: narrow.then_some((pid as u16, greeting::Secret([machine as u8; 32]))),
+                    prefers_rdma: pid % 2 == 0,
                     lanes,
                 }
             },
@@ -153,7 +167,8 @@ mod values {
             blocks().prop_map(|blocks| Request::Scatter(blocks, &[7; 25][..blocks.size()])),
             blocks().prop_map(Request::Gather),
             len().prop_map(|len| Request::Get { len }),
-            (len(), any::<u64>()).prop_map(|(len, to)| Request::Push { len, to }),
+            len().prop_map(|len| Request::GetInPlace { len }),
+            len().prop_map(|len| Request::PutInPlace { len }),
             atomic().prop_map(Request::Atomic),
         ];
         let target = any::<(u32, u64)>().prop_map(|(region, address)| Target { region, address });
@@ -335,6 +350,7 @@ mod damage {
         decoders::check_addresses(bytes);
         decoders::check_wireup(bytes);
         decoders::check_frame(bytes);
+        decoders::check_records(bytes);
     }
 
     fn encoded() -> impl Strategy<Value = Vec<u8>> {
@@ -462,5 +478,22 @@ fn a_write_stays_within_the_banks() {
     assert!(fits(4080, 4088) && fits(0, 0));
     for (offset, flag) in [(4081, 0), (u64::MAX, 0), (0, 4096), (0, 4), (0, u64::MAX - 7)] {
         assert!(!fits(offset, flag), "{offset}, {flag}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded::cases(200))]
+
+    #[test]
+    fn no_change_to_a_greeting_passes(at in 0..72usize, change in 1..=255u8, noise in vec(any::<u8>(), 0..80)) {
+        decoders::check_greeting(&[vec![0; at], vec![change]].concat());
+        decoders::check_greeting(&noise);
+    }
+
+    #[test]
+    fn the_shares_of_a_payload_cover_it_once(len: u32, stripes in 0..8u8, frame_len in 1..256usize) {
+        let header = record::Header::of_payload(0, WorkerId::SERVICE, stripes << 1, frame_len, len as usize);
+        prop_assert_eq!(record::Header::decode(header.as_bytes()), Ok(Some(header)));
+        decoders::check_records(header.as_bytes());
     }
 }

@@ -17,6 +17,11 @@ pub enum Error {
          Allow a network in btl_uct_memory_domains, or add another BTL, such as tcp, to the btl list."
     )]
     Unreachable { peer: Name, why: String },
+    #[error(
+        "{host} has an RDMA device, but {why}.\n\
+         Set btl_uct_report to 2 for details, or btl_uct_memory_domains to posix,cma,tcp if TCP is meant."
+    )]
+    FallsToTcp { host: String, why: String },
     #[error("Cannot reach {peer} over {lane}: {cause}.\n{}", remedy(cause, LOST))]
     Lost { peer: Name, lane: String, cause: String },
     #[error(
@@ -77,7 +82,10 @@ fn remedy(cause: &str, usual: &str) -> String {
     if says(&["too many open files"]) {
         "The descriptor table is full: raise ulimit -n.".into()
     } else if says(&["no space left", "/dev/shm", "no shared memory"]) {
-        "Shared memory is full: free or enlarge /dev/shm, or set btl_uct_memory_domains to sysv,cma,tcp.".into()
+        "Shared memory is full: free or enlarge /dev/shm, or set btl_uct_memory_domains to tcp."
+            .into()
+    } else if says(&["no port is free"]) {
+        "Each rank of a node needs a port: widen the range, or set btl_uct_tcp_ports.".into()
     } else if says(&["ulimit -l", "locked memory", "ibv_reg_mr", "ibv_create_"])
         && says(&["memory"])
     {

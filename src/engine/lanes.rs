@@ -1,64 +1,35 @@
-//! The lanes of this process: finding and choosing them, and opening them for each worker.
+//! The lanes of this process: choosing them, and opening them for each worker.
 
 use super::error::{Error, cannot_open};
 use super::runtime::Settings;
+use super::survey::{Offers, Survey, of_any_kind};
 use super::{os, tuning};
-use crate::lane::Lane as _;
-use crate::proto::select::{self, DomainName, Filter, Offer, Plan};
+use crate::lane::Lane;
+use crate::proto::select::{self, Offer, Plan, Ports};
 use crate::proto::wire::{Class, IfaceAddress, LaneAddress, Process, WorkerAddress, WorkerId};
-use crate::uct::{self, Domain, Iface, MemoryHandle, Version, Worker};
+use crate::tcp::{self, Tcp, TcpLane};
+use crate::uct::{self, Domain, Iface, MemoryHandle, Worker};
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub struct Lanes {
     pub settings: Settings,
     pub plan: Plan,
-    /// The domain of each lane.
-    pub domains: Vec<Arc<Domain>>,
+    /// The domain of each lane that is UCT's.
+    domains: Vec<Option<Arc<Domain>>>,
+    pub tcp: Option<Arc<Tcp>>,
+    prefers_rdma: bool,
     pub process: Process,
     /// Shorter than usual where `/dev/shm` is small.
     pub posix_segment: usize,
 }
 
-/// A UCT worker with an interface for each lane.
+/// A worker's interfaces to the lanes.
 pub struct Interfaces {
     pub worker: Rc<Worker>,
-    pub ifaces: Vec<Rc<Iface>>,
-}
-
-/// The memory domains that the user's lists allow, before any is opened.
-pub struct Survey {
-    filter: Filter,
-    names: Vec<DomainName>,
-}
-
-impl Survey {
-    /// Opens nothing. `None` means that the BTL has no part in this job.
-    pub fn new(settings: &Settings) -> Result<Option<Self>, Error> {
-        let filter = Filter::new(&settings.lists)?;
-        if filter.is_off() {
-            return Ok(None);
-        }
-        match uct::load(&settings.ucx_users) {
-            Ok(()) => {}
-            Err(cause) if filter.is_deliberate() => return Err(Error::NoUcx(cause.0)),
-            Err(_) => return Ok(None),
-        }
-        let names = filter.worth_opening(
-            &Domain::names().map_err(|cause| cannot_open("of any kind".into(), cause))?,
-        );
-        if names.is_empty() && !filter.is_deliberate() {
-            return Ok(None);
-        }
-        match Version::loaded() {
-            Some(version) if version < Version::OLDEST => Err(Error::OldUcx(version)),
-            _ => Ok(Some(Self { filter, names })),
-        }
-    }
-
-    pub fn has_rdma(&self) -> bool {
-        self.names.iter().any(|name| name.component == "ib" && self.filter.may_use_part_of(name))
-    }
+    /// For each lane that is UCT's.
+    pub ifaces: Vec<Option<Rc<Iface>>>,
+    tcp: Option<Rc<TcpLane>>,
 }
 
 impl Lanes {
@@ -69,68 +40,76 @@ impl Lanes {
         settings: Settings,
         warn: impl Fn(Error),
     ) -> Result<Option<(Self, Interfaces)>, Error> {
-        let Survey { filter, names } = survey;
-        let mut found: Vec<(Offer, Arc<Domain>)> = Vec::new();
-        for (name, domain) in
-            Domain::open_all(&names).map_err(|cause| cannot_open("of any kind".into(), cause))?
-        {
-            match domain.and_then(|domain| Ok((domain.resources()?, domain))) {
-                Ok((resources, domain)) => {
-                    found.extend(resources.into_iter().map(|resource| {
-                        (Offer { domain: name.clone(), resource }, domain.clone())
-                    }));
-                }
-                Err(cause) if filter.may_use(&name) => {
-                    return Err(cannot_open(name.name, cause).into());
-                }
-                Err(_) => {}
-            }
-        }
-        let offers: Vec<_> = found.iter().map(|(offer, _)| offer.clone()).collect();
+        let (Offers { all: offers, domains, ucx_ports }, Survey { filter, names }) =
+            (survey.offers()?, survey);
         filter.check(&names, &offers)?.into_iter().for_each(|warning| warn(warning.into()));
 
-        let domain_of = |offer: &Offer| {
-            &found.iter().find(|(other, _)| other == offer).expect("it was offered").1
-        };
-        let worker = new_worker()?;
+        let index_of =
+            |offer: &Offer| offers.iter().position(|o| o == offer).expect("it was offered");
+        let worker = Worker::new().map_err(of_any_kind)?;
         let interfaces = settings.local_ranks * (1 + settings.max_contexts());
         let posix_segment = uct::free_shared_memory()
             .map_or(tuning::SEGMENT, |(free, _)| tuning::posix_segment(free as usize, interfaces));
-        let mut probed = Vec::new();
+        let mut probed = vec![None; offers.len()];
         let plan = Plan::new(&filter, &offers, |offer| {
-            let iface = open_lane(
-                &worker,
-                domain_of(offer),
-                offer,
-                WorkerId::FIRST,
-                &settings,
-                posix_segment,
-            )?;
-            probed.push((offer.clone(), iface.clone()));
-            Ok(iface.caps)
+            let Some(domain) = &domains[index_of(offer)] else {
+                return Ok(TcpLane::caps(offer.ip.expect("an offer of TCP has an address")));
+            };
+            let iface =
+                open_lane(&worker, domain, offer, WorkerId::FIRST, &settings, posix_segment)?;
+            Ok(probed[index_of(offer)].insert(iface).caps)
         });
         let plan = match plan {
             Err(select::Error::NoLane(_)) if !filter.is_deliberate() => return Ok(None),
             plan => plan?,
         };
-        let iface_of = |offer: &Offer| {
-            probed.iter().find(|(other, _)| other == offer).expect("it was probed").1.clone()
-        };
-        let ifaces = plan.lanes.iter().map(|lane| iface_of(&lane.offer)).collect();
-        let domains = plan.lanes.iter().map(|lane| domain_of(&lane.offer).clone()).collect();
-        Ok(Some((
-            Self { settings, plan, domains, process: os::this_process(), posix_segment },
-            Interfaces { worker, ifaces },
-        )))
+        let chosen = plan.lanes.iter().map(|lane| index_of(&lane.offer));
+        let (ifaces, domains) = chosen.map(|at| (probed[at].take(), domains[at].clone())).unzip();
+        let tcp = open_tcp(&plan, &settings, settings.tcp_ports.clone().or(ucx_ports))?;
+        let (process, prefers_rdma) = (os::this_process(), filter.prefers_rdma(&names));
+        let lanes = Self { settings, plan, domains, tcp, prefers_rdma, process, posix_segment };
+        let first = lanes.interfaces(worker, ifaces, WorkerId::FIRST);
+        Ok(Some((lanes, first)))
     }
 
     pub fn open_interfaces(&self, worker_id: WorkerId) -> Result<Interfaces, Error> {
-        let worker = new_worker()?;
-        let lanes = self.plan.lanes.iter().zip(&self.domains);
-        let ifaces = lanes.map(|(lane, domain)| {
-            open_lane(&worker, domain, &lane.offer, worker_id, &self.settings, self.posix_segment)
+        let worker = Worker::new().map_err(of_any_kind)?;
+        let ifaces = self.plan.lanes.iter().zip(&self.domains).map(|(lane, domain)| {
+            let open = |domain| {
+                open_lane(
+                    &worker,
+                    domain,
+                    &lane.offer,
+                    worker_id,
+                    &self.settings,
+                    self.posix_segment,
+                )
+            };
+            domain.as_ref().map(open).transpose()
         });
-        Ok(Interfaces { ifaces: ifaces.collect::<Result<_, _>>()?, worker })
+        let ifaces = ifaces.collect::<Result<_, _>>()?;
+        Ok(self.interfaces(worker, ifaces, worker_id))
+    }
+
+    fn interfaces(
+        &self,
+        worker: Rc<Worker>,
+        ifaces: Vec<Option<Rc<Iface>>>,
+        id: WorkerId,
+    ) -> Interfaces {
+        let tcp = self.tcp.clone().map(|tcp| TcpLane::new(tcp, id, worker.events.clone()));
+        Interfaces { worker, ifaces, tcp }
+    }
+
+    /// The domain of a lane that is UCT's.
+    pub fn domain(&self, lane: usize) -> &Arc<Domain> {
+        self.domains[lane].as_ref().expect("the lane's role needs UCT")
+    }
+
+    /// The bit that stands for a lane in a set of polled ones. One poll serves all of TCP's interfaces.
+    pub fn poll_bit(&self, lane: u8) -> u32 {
+        let first_of_tcp = self.domains.iter().position(Option::is_none);
+        1 << first_of_tcp.filter(|_| !self.lane(lane).offer.is_uct()).unwrap_or(lane.into())
     }
 
     pub fn shared_lane(&self) -> Option<usize> {
@@ -164,19 +143,20 @@ impl Lanes {
 
     /// Has a worker's interfaces start receiving.
     pub fn listen(&self, opened: &Interfaces, worker: WorkerId) -> Result<(), Error> {
-        for ((iface, lane), domain) in opened.ifaces.iter().zip(&self.plan.lanes).zip(&self.domains)
-        {
-            check_locked_memory(domain, &lane.offer, worker)?;
-            iface.listen().map_err(|cause| cannot_open(lane.offer.label(), cause))?;
+        for (index, (iface, lane)) in opened.ifaces.iter().zip(&self.plan.lanes).enumerate() {
+            if let Some(iface) = iface {
+                check_locked_memory(self.domain(index), &lane.offer, worker)?;
+                iface.listen().map_err(|cause| cannot_open(lane.offer.label(), cause))?;
+            }
         }
         Ok(())
     }
 
     pub fn addresses(&self, opened: &Interfaces) -> Result<Vec<IfaceAddress>, Error> {
-        let address = |(iface, lane): (&Rc<Iface>, &select::Lane)| {
-            iface.address().map_err(|cause| cannot_open(lane.offer.label(), cause).into())
+        let address = |(opened, lane): (Box<dyn Lane>, &select::Lane)| {
+            opened.address().map_err(|cause| cannot_open(lane.offer.label(), cause).into())
         };
-        opened.ifaces.iter().zip(&self.plan.lanes).map(address).collect()
+        opened.lanes().zip(&self.plan.lanes).map(address).collect()
     }
 
     /// What this process publishes.
@@ -190,15 +170,19 @@ impl Lanes {
         let lanes = self.plan.lanes.iter().zip(&first.ifaces).zip(addresses).map(
             |((lane, iface), (first, service))| {
                 let resource = &lane.offer.resource;
-                let geometry = [iface.queue_len, lane.caps.am_short as u32];
+                let geometry =
+                    [iface.as_ref().map_or(0, |iface| iface.queue_len), lane.caps.am_short as u32];
                 LaneAddress {
                     transport: resource.transport.clone(),
                     device: resource.device.clone(),
                     roles: lane.roles,
                     geometry: if lane.class == Class::Shared { geometry } else { [0; 2] },
-                    subnet: (lane.class == Class::Tcp)
-                        .then(|| os::subnet_of(&resource.device))
-                        .flatten(),
+                    realm: match lane.offer.ip {
+                        Some(ip) if ip.is_loopback() => os::loopback_realm(self.process),
+                        _ if resource.transport == "posix" => os::posix_realm(),
+                        _ => 0,
+                    },
+                    ip: lane.offer.ip,
                     key_slot: lane.key_slot,
                     first,
                     service,
@@ -211,13 +195,34 @@ impl Lanes {
             process: self.process,
             atomics,
             shared_page,
+            tcp: self.tcp.as_ref().map(|tcp| tcp.published.clone()),
+            prefers_rdma: self.prefers_rdma,
             lanes: lanes.collect(),
         })
     }
 }
 
-fn new_worker() -> Result<Rc<Worker>, select::Error> {
-    Worker::new().map_err(|cause| cannot_open("of any kind".into(), cause))
+impl Interfaces {
+    pub fn lanes(&self) -> impl Iterator<Item = Box<dyn Lane>> {
+        self.ifaces.iter().map(|iface| match iface {
+            Some(iface) => Box::new(iface.clone()) as Box<dyn Lane>,
+            None => Box::new(self.tcp.clone().expect("a lane that is not UCT's is TCP's")),
+        })
+    }
+}
+
+/// `None` if the plan has no TCP lane.
+fn open_tcp(
+    plan: &Plan,
+    settings: &Settings,
+    ports: Option<Ports>,
+) -> Result<Option<Arc<Tcp>>, Error> {
+    let lanes = || plan.lanes.iter().zip(0..).filter(|(lane, _)| !lane.offer.is_uct());
+    let Some((first, _)) = lanes().next() else { return Ok(None) };
+    let addresses = lanes().filter_map(|(lane, at)| Some((at, lane.offer.ip?.address()))).collect();
+    let Settings { name, peer_timeout, .. } = *settings;
+    let opened = Tcp::open(tcp::Settings { name, addresses, ports, peer_timeout });
+    Ok(Some(opened.map_err(|cause| cannot_open(first.offer.label(), cause))?))
 }
 
 fn open_lane(
@@ -234,7 +239,7 @@ fn open_lane(
     if is_posix {
         check_shared_memory(offer, tuning::posix_memory(segment) * settings.local_ranks)?;
     }
-    let defaults = tuning::transport_settings(offer.class(), worker_id, settings, segment);
+    let defaults = tuning::transport_settings(offer.class(), worker_id, segment);
     Iface::open(worker, domain, &offer.resource, &defaults)
         .map_err(|cause| cannot_open(offer.label(), cause))
 }

@@ -10,6 +10,7 @@ mod counters;
 mod deferred;
 mod endpoint;
 mod error;
+mod fallback;
 mod inline;
 mod lanes;
 mod lock;
@@ -25,6 +26,7 @@ mod runtime;
 mod scope;
 mod service;
 mod shared;
+mod survey;
 mod tuning;
 mod worker;
 
@@ -34,7 +36,6 @@ pub use context::Context;
 pub use counters::{Counter, Counters};
 pub use endpoint::SendMode;
 pub use error::Error;
-pub use lanes::Survey;
 pub use mr::note_unmapped;
 pub use os::page_size;
 pub use peer::Peer;
@@ -44,10 +45,11 @@ pub use rma::{Layouts, Operation, Refused, Rma, Transfer};
 pub use runtime::{Phase, Runtime, Settings};
 pub use scope::Scope;
 pub use service::Service;
+pub use survey::Survey;
 pub use tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
 
 use crate::proto::select::{Plan, Route};
-use crate::proto::wire::{Client, Name, Roles, WorkerAddress, WorkerId};
+use crate::proto::wire::{Client, Name, Roles, WorkerId};
 use crate::uct::{MemoryHandle, SharedWords};
 use lanes::Lanes;
 use mr::{Rcache, SharedPage};
@@ -63,7 +65,9 @@ pub struct Engine {
     /// Whether contexts are locked.
     is_locking: AtomicBool,
     /// Declared before all that it uses, so that it stops first.
-    helper: OnceLock<Option<Helper>>,
+    helper: Helper,
+    /// Whether the helper thread runs the service, once that has been asked for.
+    helper_serves: OnceLock<bool>,
     /// The context that receives all messages.
     first: Arc<Slot>,
     /// Each is opened by the first thread that needs it.
@@ -74,7 +78,7 @@ pub struct Engine {
     uses_devices: AtomicBool,
     /// The registrations of detached regions that peers may still be using, oldest first.
     detached: Mutex<Vec<Arc<MemoryHandle>>>,
-    address: WorkerAddress,
+    has_fallen_to_tcp: AtomicBool,
     /// Those that clients have asked for.
     client_counters: Mutex<Vec<Arc<Counters>>>,
     shared: Arc<Shared>,
@@ -116,7 +120,7 @@ impl Engine {
         let (page, page_key) = lanes
             .shared_lane()
             .filter(|_| lanes.plan.with(Roles::COPY).next().is_some())
-            .and_then(|lane| SharedWords::allocate(&first.ifaces[lane]).ok())
+            .and_then(|lane| SharedWords::allocate(first.ifaces[lane].as_ref()?).ok())
             .unzip();
         let address = lanes.worker_address(&first, &service, page_key)?;
         let uses_devices = lanes.settings.spans_nodes || !lanes.plan.prefers_shared_memory();
@@ -128,8 +132,15 @@ impl Engine {
             rcache: Rcache::new(sees_unmaps),
             page: page.map(SharedPage),
             has_warned_of_registration: false.into(),
+            address,
             lanes,
         });
+        let helper = Helper::default();
+        if let Some(tcp) =
+            shared.lanes.tcp.as_ref().filter(|_| shared.lanes.settings.async_progress)
+        {
+            helper.write_for(tcp);
+        }
         // SAFETY: each gets interfaces of its own. The rest is from the caller.
         let (first, service) = unsafe {
             let service = Arc::new(Service::new(service, threads));
@@ -137,14 +148,15 @@ impl Engine {
         };
         Ok(Some(Self {
             is_locking: threads.into(),
-            helper: OnceLock::new(),
+            helper,
+            helper_serves: OnceLock::new(),
             first,
             others: (1..contexts).map(|_| OnceLock::new()).collect(),
             threads_seen: 0.into(),
             service,
             uses_devices: uses_devices.into(),
             detached: Mutex::default(),
-            address,
+            has_fallen_to_tcp: false.into(),
             client_counters: Mutex::default(),
             shared,
         }))
@@ -152,7 +164,7 @@ impl Engine {
 
     /// What to publish for peers.
     pub fn address(&self) -> Vec<u8> {
-        self.address.encode()
+        self.shared.address.encode()
     }
 
     /// The peer of this name. Nothing is connected until something is sent.
@@ -166,9 +178,10 @@ impl Engine {
         let theirs = theirs.ok_or_else(|| unreachable("it has not loaded this plugin".into()))?;
         let reaches = |lanes| self.service.reaches(lanes, &theirs);
         let route =
-            Route::new(self.plan(), &self.address, &theirs, reaches).map_err(unreachable)?;
+            Route::new(self.plan(), &self.shared.address, &theirs, reaches).map_err(unreachable)?;
         let peer = self.shared.peers.insert(name, route, name == self.name());
         self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
+        self.warn_of_fall_to_tcp(&peer, &theirs);
         Ok(peer)
     }
 
@@ -198,9 +211,10 @@ impl Engine {
             let fail = |cause: &std::io::Error| {
                 self.shared.runtime.fail(&Error::Helper { cause: cause.to_string() })
             };
-            Helper::start(self.service.clone()).inspect_err(fail).ok()
+            self.helper.serve(&self.service).inspect_err(fail).is_ok()
         };
-        self.settings().async_progress.then(|| self.helper.get_or_init(start))?.as_ref()
+        (self.settings().async_progress && *self.helper_serves.get_or_init(start))
+            .then_some(&self.helper)
     }
 
     pub fn runtime(&self) -> &dyn Runtime {

@@ -1,26 +1,20 @@
 //! What the engine asks of the operating system.
 
-use crate::proto::wire::{Process, Subnet};
+use crate::proto::wire::Process;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::prctl::get_dumpable;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, kill};
-use nix::sys::socket::SockaddrStorage;
-use nix::time::ClockId;
-use nix::unistd::{Pid, SysconfVar, sysconf};
-use std::hash::Hasher;
+use nix::unistd::{Pid, SysconfVar, getegid, geteuid, sysconf};
+use rustc_hash::FxBuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, io, mem};
-
-/// The time since boot, to the kernel's last tick. It costs no system call.
-#[inline]
-pub fn coarse_time() -> Duration {
-    ClockId::CLOCK_MONOTONIC_COARSE.now().expect("Linux has this clock").into()
-}
 
 pub fn this_process() -> Process {
     let mut machine = rustc_hash::FxHasher::default();
@@ -63,20 +57,24 @@ pub fn read_only_mapping(pages: &Range<u64>) -> Option<Range<u64>> {
     })
 }
 
-/// The address of a network interface, IPv4 if it has one, as UCT's tcp chooses.
-pub fn subnet_of(interface: &str) -> Option<Subnet> {
-    const IPV4: u128 = !0 << 32;
-    let number = |address: SockaddrStorage| match address.as_sockaddr_in() {
-        Some(v4) => Some(IPV4 | u128::from(v4.ip().to_bits())),
-        None => Some(address.as_sockaddr_in6()?.ip().to_bits()),
-    };
-    nix::ifaddrs::getifaddrs()
-        .ok()?
-        .filter(|entry| entry.interface_name == interface)
-        .filter_map(|entry| {
-            Some(Subnet { ip: number(entry.address?)?, mask: number(entry.netmask?)? })
-        })
-        .min_by_key(|subnet| subnet.ip & IPV4 != IPV4)
+/// Equal for the processes of a machine that may open each other's descriptors in `/proc`, as posix does.
+pub fn posix_realm() -> u64 {
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    if !crate::uct::posix_uses_proc() {
+        return 0;
+    }
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let capabilities = capabilities.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
+    let is_open = get_dumpable() != Ok(false) || capabilities.unwrap_or(0) & CAP_SYS_PTRACE != 0;
+    let users = fs::metadata("/proc/self/ns/user").map_or(0, |namespace| namespace.ino());
+    let alone = (!is_open).then(std::process::id);
+    FxBuildHasher.hash_one((users, geteuid(), getegid(), alone))
+}
+
+/// Equal for the processes that share a loopback interface.
+pub fn loopback_realm(process: Process) -> u64 {
+    FxBuildHasher.hash_one((process.machine, crate::tcp::network_namespace()))
 }
 
 /// Wakes a thread that sleeps on descriptors.

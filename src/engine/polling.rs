@@ -1,6 +1,6 @@
 //! Which lanes a progress call polls. Polling tcp is a system call, so quiet lanes are polled seldom.
 
-use super::os;
+use crate::lane::coarse_time;
 use crate::proto::wire::MAX_LANES;
 use std::cell::Cell;
 
@@ -55,7 +55,7 @@ impl PollSchedule {
         if !calls.is_multiple_of(Self::CLOCK_EVERY) && !has_no_active_lane {
             return Depth::Active;
         }
-        let tick = os::coarse_time().subsec_nanos();
+        let tick = coarse_time().subsec_nanos();
         match calls {
             _ if self.tick.replace(tick) != tick => Depth::Tick,
             _ if calls.is_multiple_of(Self::ALL_EVERY) => Depth::All,

@@ -57,7 +57,7 @@ impl Engine {
         match peer {
             None => _ = self.helper(),
             Some(_) if writable => {}
-            Some(peer) if peer.route.push && buffer.len() >= tuning::PUSH_MESSAGE_FROM => {
+            Some(peer) if peer.route.in_place && buffer.len() >= tuning::IN_PLACE_MESSAGE_FROM => {
                 self.service.expect_traffic(peer.route.messages.local);
                 wants_devices = false;
             }

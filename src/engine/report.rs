@@ -5,6 +5,7 @@ use super::{Engine, tuning};
 use crate::proto::select::Lane;
 use crate::proto::wire::Name;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Engine {
     /// Counters for one more writer. Its counts stay in the totals after it has dropped them.
@@ -23,7 +24,24 @@ impl Engine {
             .map(|slot| &*slot.counters)
             .chain(lent.iter().map(|counters| &**counters))
             .chain([&*self.service.counters, &self.shared.rcache.counters]);
-        owners.map(|counters| counters.get(counter)).sum::<u64>() + self.shared.peers.count(counter)
+        let owned = owners.map(|counters| counters.get(counter)).sum::<u64>();
+        owned + self.shared.peers.count(counter) + self.count_of_tcp(counter).unwrap_or(0)
+    }
+
+    fn count_of_tcp(&self, counter: Counter) -> Option<u64> {
+        let counts = self.shared.lanes.tcp.as_ref()?.counts();
+        let count = match counter {
+            Counter::RefusedConnections => &counts.refused,
+            Counter::Striped => &counts.striped,
+            Counter::HelperWrites => &counts.helper_writes,
+            _ => return None,
+        };
+        Some(count.load(Relaxed))
+    }
+
+    /// The port that the TCP lanes listen on.
+    pub fn tcp_port(&self) -> Option<u16> {
+        self.shared.lanes.tcp.as_ref().map(|tcp| tcp.published.0)
     }
 
     /// `sends=12 send_bytes=96`, without the zeros.
@@ -49,7 +67,13 @@ impl Engine {
     pub fn describe_peers(&self) -> Vec<String> {
         let (lanes, mut groups) = (&self.shared.lanes, Vec::<(String, Vec<Name>)>::new());
         for peer in self.shared.peers.sorted().iter().filter(|peer| !peer.is_self) {
-            let mut route = peer.route.describe(&lanes.plan);
+            let mut taken = peer.route;
+            let detour = lanes.tcp.as_ref().and_then(|tcp| tcp.detour_to(peer.name));
+            if let Some(lane) = detour.filter(|_| !lanes.lane(taken.messages.local).offer.is_uct())
+            {
+                taken.messages.local = lane;
+            }
+            let mut route = taken.describe(&lanes.plan);
             if peer.route.copy.is_some() && !peer.has_cma() {
                 route += "; the kernel refused cma, so messages carried large transfers";
             }

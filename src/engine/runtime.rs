@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::os;
 use crate::mem::Prefetch;
-use crate::proto::select::Lists;
+use crate::proto::select::{Lists, Ports};
 use crate::proto::wire::{MAX_CONTEXTS, Name};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -54,6 +54,8 @@ pub struct Settings {
     pub ring_prefetch: Prefetch,
     pub connection_retry: Duration,
     pub peer_timeout: Duration,
+    /// Without them, UCX's range applies if it has one.
+    pub tcp_ports: Option<Ports>,
     pub local_ranks: usize,
     pub spans_nodes: bool,
 }

@@ -9,7 +9,8 @@ use super::peer::{Peer, Peers};
 use super::runtime::{Phase, Runtime};
 use super::scope::Scopes;
 use super::worker::Worker;
-use crate::proto::wire::{LanePair, Name, WorkerAddress, WorkerId};
+use crate::proto::select::{Contact, Route};
+use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +23,7 @@ pub struct Shared {
     /// `None` without cma.
     pub page: Option<SharedPage>,
     pub has_warned_of_registration: AtomicBool,
+    pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
 }
 
@@ -53,7 +55,18 @@ impl Shared {
         let label = self.lanes.label(lanes.local);
         self.runtime.trace(format_args!("connecting to {} over {label}", peer.name));
         let key = EndpointKey { peer: peer.name, worker: to, lanes };
-        from.connect(key, &self.address_of(peer), peer.route.wireup)
+        let address = self.address_of(peer);
+        from.connect(key, (&address, self.contact(peer, &address)), peer.route.wireup)
+    }
+
+    /// How TCP dials a peer, if it carries that peer's messages or connection requests.
+    pub fn contact(&self, peer: &Peer, theirs: &WorkerAddress) -> Option<Contact> {
+        let is_tcp = |lanes: LanePair| !self.lanes.lane(lanes.local).offer.is_uct();
+        let role = match peer.route {
+            Route { messages, .. } if is_tcp(messages) => Roles::MESSAGES,
+            Route { wireup, .. } => wireup.is_some_and(is_tcp).then_some(Roles::CONNECTION)?,
+        };
+        Contact::new(&self.lanes.plan, (&self.address, theirs), role)
     }
 
     /// Tells the runtime of an error, unless it is only the normal end of a job.

@@ -1,6 +1,5 @@
 //! Sizes and times that were chosen by measurement, and the `UCX_*` defaults that we replace.
 
-use super::runtime::Settings;
 use crate::proto::wire::{Class, WorkerId};
 use crate::uct::Setting;
 use std::time::Duration;
@@ -11,10 +10,10 @@ pub const CMA_FROM: usize = 8 << 10;
 pub const SPLIT_FROM: usize = 16 << 10;
 /// The most that one process copies before it claims another chunk.
 pub const SPLIT_CHUNK: usize = 256 << 10;
-/// Over TCP, a get of this size or more is answered by a put of UCT's, and not in frames.
-pub const PUSH_FROM: usize = 64 << 10;
-/// Messages from this size on are fetched by such a get. It takes three more packets than sending frames.
-pub const PUSH_MESSAGE_FROM: usize = 384 << 10;
+/// Over TCP, puts and gets from this size on are payloads, which are read straight into their places.
+pub const IN_PLACE_FROM: usize = 32 << 10;
+/// Messages from this size on are fetched by such a get.
+pub const IN_PLACE_MESSAGE_FROM: usize = 64 << 10;
 /// Native transfers from this size on register their local buffer, with and without a cache.
 pub const REGISTER_FROM: usize = 8 << 10;
 pub const REGISTER_UNCACHED_FROM: usize = 256 << 10;
@@ -38,7 +37,7 @@ pub const OPERATIONS: usize = 1 << 16;
 /// The bytes of gets and of strided puts that one stream may have unanswered.
 pub const STREAM_CREDITS: usize = 1 << 20;
 
-/// The longest that the helper thread leaves an open frame unsent, or a task waiting.
+/// The longest that the helper thread leaves an open or a held frame unsent, or a task waiting.
 pub const LONGEST_DELAY: Duration = Duration::from_millis(1);
 /// Its shortest sleep, when it has to poll.
 pub const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
@@ -73,13 +72,7 @@ pub fn locked_memory(class: Class, worker: WorkerId) -> Option<usize> {
         .then(|| (receive_queue(class, worker) + 512) * 8448)
 }
 
-pub fn transport_settings(
-    class: Class,
-    worker: WorkerId,
-    settings: &Settings,
-    segment: usize,
-) -> Vec<Setting> {
-    let timeout = settings.peer_timeout.as_secs();
+pub fn transport_settings(class: Class, worker: WorkerId, segment: usize) -> Vec<Setting> {
     let receive_queue = receive_queue(class, worker);
     let set = |name, value: &dyn ToString| Setting(name, value.to_string());
     match class {
@@ -91,20 +84,9 @@ pub fn transport_settings(
             set("RX_QUEUE_LEN", &receive_queue),
             set("RX_BUFS_GROW", &(receive_queue + 32)),
             set("TX_BUFS_GROW", &128),
+            // UCX would try huge pages first, in System V segments that the user's group can write.
+            set("ALLOC", &"thp,md,mmap,heap"),
         ],
-        Class::Tcp => vec![
-            // UCX refuses to send longer segments than it receives.
-            set("TX_SEG_SIZE", &std::env::var("UCX_TCP_RX_SEG_SIZE").unwrap_or("130k".into())),
-            set("RX_SEG_SIZE", &"130k"),
-            set("CONN_NB", &"y"),
-            // The kernel gives up a silent connection, or one that it cannot make, within the timeout.
-            set("KEEPIDLE", &format!("{}s", (timeout / 4).max(1))),
-            set("KEEPINTVL", &format!("{}s", (timeout / 8).max(1))),
-            set("KEEPCNT", &(timeout - 1).clamp(1, 4)),
-            set("SYN_CNT", &(timeout.ilog2().max(2) - 1)),
-            set("MAX_CONN_RETRIES", &1),
-            // UCX 1.13 stores SYN_CNT as 8 bytes in a 4-byte field, which clears this one.
-            set("TX_MAX_BUFS", &-1),
-        ],
+        Class::Tcp => Vec::new(),
     }
 }

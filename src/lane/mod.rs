@@ -1,4 +1,4 @@
-//! The one interface of whatever carries frames. UCT's interfaces are [`Lane`]s, and a ring is a
+//! The one interface of whatever carries frames. UCT's interfaces and TCP are [`Lane`]s, and a ring is a
 //! [`Connection`] that takes the place of one through UCT's shared memory.
 //!
 //! A frame is an id and some bytes. A [`Connection`] delivers its frames whole and in order, to the
@@ -8,17 +8,37 @@ mod connection;
 mod events;
 mod handlers;
 
-pub use connection::{Connection, Posted};
+pub use connection::{Connection, LongPayload, Posted};
 pub use events::{CompletionHandler, Event, Events};
 pub use handlers::Handlers;
 
-use crate::proto::wire::IfaceAddress;
+use crate::proto::select::Contact;
+use crate::proto::wire::{IfaceAddress, Name, WorkerId};
+use nix::time::ClockId;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 /// Why a lane or a connection failed, in the transport's own words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub String);
+
+/// The time since boot, to the kernel's last tick. It costs no system call.
+#[inline]
+pub fn coarse_time() -> Duration {
+    ClockId::CLOCK_MONOTONIC_COARSE.now().expect("Linux has this clock").into()
+}
+
+/// The worker of a peer that a connection leads to.
+#[derive(Clone, Copy)]
+pub struct Remote<'a> {
+    pub name: Name,
+    pub worker: WorkerId,
+    /// Without it, the connection stays unusable until wireup has connected it to one of the peer's.
+    pub address: Option<&'a IfaceAddress>,
+    /// How TCP dials the peer. Whoever answers a frame needs none.
+    pub contact: Option<&'a Contact>,
+}
 
 /// One worker's interface to one transport on one device.
 pub trait Lane {
@@ -27,9 +47,7 @@ pub trait Lane {
 
     fn reaches(&self, peer: &IfaceAddress) -> bool;
 
-    /// Without an address, the connection stays unusable until wireup has connected it to one of the
-    /// peer's. A lane may return the same underlying connection to several workers: see [`Connection`].
-    fn connect(&self, peer: Option<&IfaceAddress>) -> Result<Box<dyn Connection>, Error>;
+    fn connect(&self, to: Remote) -> Result<Box<dyn Connection>, Error>;
 
     /// Delivers the frames that have come. Returns how many things happened.
     fn progress(&self, handlers: &Handlers) -> u32;

@@ -59,6 +59,7 @@ impl Shown for engine::Error {
             Self::Selection(_) => "setting",
             Self::OldUcx(_) | Self::NoUcx(_) => "ucx",
             Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => "peer",
+            Self::FallsToTcp { .. } => "tcp",
             Self::Malformed { .. } => "malformed",
             Self::OutOfRange { .. } | Self::Layouts { .. } => "range",
             Self::Registration { .. } | Self::TooManyRegions => "registration",

@@ -3,6 +3,7 @@
 use super::output::{self, rank, say};
 use crate::engine::Engine;
 use crate::uct::Version;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 static LEVEL: AtomicU64 = AtomicU64::new(0);
@@ -28,7 +29,11 @@ pub fn print_plan(engine: &Engine, host_version: &str) {
     ));
     for lane in &engine.plan().lanes {
         let roles: Vec<_> = lane.roles.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-        print(format_args!("lane {}: {}", lane.offer.label(), roles.join(", ")));
+        let listens = lane.offer.ip.zip(engine.tcp_port()).filter(|_| !lane.offer.is_uct());
+        let listens =
+            listens.map(|(ip, port)| format!("; at {}", SocketAddr::new(ip.address(), port)));
+        let (label, roles) = (lane.offer.label(), roles.join(", "));
+        print(format_args!("lane {label}: {roles}{}", listens.unwrap_or_default()));
     }
     if engine.plan().prefers_shared_memory() && engine.settings().rings > 0 {
         let way = format!("{:?}", engine.settings().ring_prefetch).to_lowercase();

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod liveness;
 pub mod ranges;
 pub mod schedule;
 pub mod select;

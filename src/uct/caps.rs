@@ -37,6 +37,7 @@ pub(super) fn read(iface: &sys::uct_iface_attr, domain: &sys::uct_md_attr) -> Ca
         atomics32: AtomicSet(cap.atomic32.fop_flags),
         atomics64: AtomicSet(cap.atomic64.fop_flags),
         connects_to_iface: cap.flags & sys::UCT_IFACE_FLAG_CONNECT_TO_IFACE != 0,
+        places_payloads: false,
         // Older tcp domains ask for a key, which is empty and ignored.
         needs_key: domain.cap.flags & u64::from(sys::UCT_MD_FLAG_NEED_RKEY) != 0
             && domain.rkey_packed_size > 0,

@@ -1,9 +1,9 @@
 //! Components and their memory domains.
 
 use super::status::{check, explained};
-use super::{Extensible, c_string, text};
+use super::{Extensible, c_string, spellings, text};
 use crate::lane::Error;
-use crate::proto::select::{DomainName, Resource};
+use crate::proto::select::{DomainName, Resource, TCP, UCX_TCP};
 use std::ptr;
 use std::sync::Arc;
 use ucx_sys::{self as sys, ucx};
@@ -58,13 +58,33 @@ impl Domain {
         Ok(Arc::new(domain))
     }
 
+    /// The value of one of a transport's `UCX_*` variables, from the environment or from `ucx.conf`.
+    pub fn setting(&self, transport: &str, name: &str) -> Option<String> {
+        let (mut config, mut value, none) = (ptr::null_mut(), [0; 64], ptr::null());
+        // SAFETY: the domain is open, the output has its length, and the configuration is released last.
+        unsafe {
+            let read = ucx().uct_md_iface_config_read;
+            explained(|| read(self.raw, c_string(transport).as_ptr(), none, none, &mut config))
+                .ok()?;
+            let is_known = spellings(transport, name).iter().any(|name| {
+                let (name, room) = (c_string(name), value.len());
+                ucx().uct_config_get(config.cast(), name.as_ptr(), value.as_mut_ptr(), room)
+                    == sys::UCS_OK
+            });
+            ucx().uct_config_release(config.cast());
+            is_known.then(|| text(&value))
+        }
+    }
+
     pub fn resources(&self) -> Result<Vec<Resource>, Error> {
         let (mut list, mut count) = (ptr::null_mut(), 0);
         // SAFETY: the domain is open, and UCT returns `count` entries that are ours to release.
         unsafe {
             explained(|| ucx().uct_md_query_tl_resources(self.raw, &mut list, &mut count))?;
             let found = (0..count as usize).map(|index| &*list.add(index)).map(|entry| Resource {
-                transport: text(&entry.tl_name),
+                transport: Some(text(&entry.tl_name))
+                    .filter(|name| name != TCP)
+                    .unwrap_or(UCX_TCP.into()),
                 device: text(&entry.dev_name),
                 on_node: matches!(
                     entry.dev_type,

@@ -3,7 +3,7 @@
 use super::iface::Iface;
 use super::pending::Pending;
 use super::status::{check, explained, posted, posted_len};
-use super::{Extensible, iov, pack, padded};
+use super::{Extensible, pack, padded};
 use crate::lane::{Connection, Error, Event, Posted};
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::select::Caps;
@@ -74,14 +74,6 @@ impl Endpoint {
     #[inline(never)]
     fn send_long(&self, id: u8, head: Buffer, body: Buffer) -> Posted {
         let len = head.len() + body.len();
-        if self.iface.is_tcp && len <= self.iface.caps.am_short {
-            let parts = [head, body].map(|part| iov(part, ptr::null_mut()));
-            // SAFETY: the length is within `am_short`. tcp writes the parts to its socket from where
-            // they lie, and copies only what the socket has no room for.
-            return posted(unsafe {
-                op!(self, ep_am_short_iov)(self.raw, id, parts.as_ptr(), parts.len())
-            });
-        }
         self.send_packed(id, len, &mut |mut frame| {
             frame.take(head.len()).copy_from(head);
             frame.copy_from(body);
@@ -117,33 +109,25 @@ impl Connection for Endpoint {
         }))
     }
 
-    /// Only dc and tcp use UCT's pending queue. On rc it would hold puts and gets up until frames have
+    /// Only dc uses UCT's pending queue. On rc it would hold puts and gets up until frames have
     /// credit. On ud and shared memory only progress drains it, and the helper thread may not progress
     /// a context that it sends for.
     fn wait_for_room(&self) -> bool {
-        if !(self.iface.is_dc || self.iface.is_tcp) || self.is_waiting() {
+        if !self.iface.is_dc || self.is_waiting() {
             return self.is_waiting();
         }
         let (pending, ops) = (self.pending.get_or_init(Box::default), &self.iface.ops);
         // On dc, a refused send keeps one of the interface's few initiators, so some busy peers could
         // block all others. A purge releases an idle one, at the worker's next progress.
-        if self.iface.is_dc {
-            // SAFETY: the endpoint is alive.
-            unsafe { pending.purge(ops, self.raw) };
-            self.iface.worker.events.push(Event::HasDeferredCallbacks);
-        }
+        // SAFETY: the endpoint is alive.
+        unsafe { pending.purge(ops, self.raw) };
+        self.iface.worker.events.push(Event::HasDeferredCallbacks);
         // SAFETY: the endpoint is alive, and the box stays until its drop.
         unsafe { pending.add(ops, self.raw) }
     }
 
     fn is_waiting(&self) -> bool {
         self.pending.get().is_some_and(|pending| pending.is_queued())
-    }
-
-    /// tcp takes a pending request exactly while it holds bytes. A flush would tell too, but it also
-    /// sends a packet.
-    fn holds_unsent_bytes(&self) -> bool {
-        self.iface.is_tcp && self.wait_for_room()
     }
 
     fn is_flushed(&self) -> bool {

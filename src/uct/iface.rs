@@ -1,9 +1,9 @@
 //! An interface: one transport on one device, in one worker.
 
 use super::status::{check, explained};
-use super::{Domain, Extensible, Worker, c_string, caps, text, worker};
+use super::{Domain, Extensible, Worker, c_string, caps, spellings, text, worker};
 use crate::lane::Error;
-use crate::proto::select::{Caps, Resource};
+use crate::proto::select::{Caps, Resource, TCP, UCX_TCP};
 use crate::proto::wire::id;
 use std::ffi::{c_uint, c_void};
 use std::ptr;
@@ -23,7 +23,6 @@ pub struct Iface {
     pub(super) domain: Arc<Domain>,
     pub(super) attributes: sys::uct_iface_attr,
     pub caps: Caps,
-    pub(super) is_tcp: bool,
     pub(super) is_dc: bool,
     pub(super) is_nic: bool,
     /// Whether a read may pass a write, as under mlx5's adaptive routing. Others are not fenced:
@@ -42,7 +41,8 @@ impl Iface {
         resource: &Resource,
         settings: &[Setting],
     ) -> Result<Rc<Self>, Error> {
-        let (transport, device) = (c_string(&resource.transport), c_string(&resource.device));
+        let uct_name = if resource.transport == UCX_TCP { TCP } else { &resource.transport };
+        let (transport, device) = (c_string(uct_name), c_string(&resource.device));
         let mut params = Extensible::<sys::uct_iface_params>::default();
         params.value.field_mask = (sys::UCT_IFACE_PARAM_FIELD_OPEN_MODE
             | sys::UCT_IFACE_PARAM_FIELD_DEVICE
@@ -71,7 +71,7 @@ impl Iface {
             })?;
             for Setting(name, value) in settings {
                 // Releases differ in the prefix that they expect, and one may lack the variable.
-                let names = spellings(&resource.transport, name);
+                let names = spellings(uct_name, name);
                 if names.iter().all(|name| std::env::var_os(format!("UCX_{name}")).is_none()) {
                     let value = c_string(value);
                     names.iter().any(|name| {
@@ -83,7 +83,7 @@ impl Iface {
                     });
                 }
             }
-            for name in spellings(&resource.transport, "FIFO_SIZE") {
+            for name in spellings(uct_name, "FIFO_SIZE") {
                 ucx().uct_config_get(
                     config.cast(),
                     c_string(&name).as_ptr(),
@@ -108,8 +108,7 @@ impl Iface {
             domain: domain.clone(),
             attributes: attributes.value,
             caps: caps::read(&attributes.value, &domain.attributes),
-            is_tcp: resource.transport == "tcp",
-            is_nic: !resource.on_node && resource.transport != "tcp",
+            is_nic: !resource.on_node && uct_name != TCP,
             is_dc: resource.transport.starts_with("dc"),
             reorders: resource.transport.ends_with("mlx5"),
             is_posix: resource.transport == "posix",
@@ -151,17 +150,3 @@ impl Drop for Iface {
 
 type AmCallback =
     unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint) -> sys::ucs_status_t;
-
-/// `name` under each prefix that UCX reads for this transport, and under none.
-fn spellings(transport: &str, name: &str) -> Vec<String> {
-    let own = transport.to_uppercase();
-    let family = own.split('_').next().unwrap_or_default();
-    let inherited: &[&str] = match family {
-        "POSIX" | "SYSV" | "XPMEM" => &["MM", "SM"],
-        "CMA" | "KNEM" => &["SCOPY", "SM"],
-        "RC" | "DC" | "UD" => &["IB"],
-        _ => &[],
-    };
-    let prefixes = [&[own.as_str(), family], inherited].concat();
-    prefixes.iter().map(|prefix| format!("{prefix}_{name}")).chain([name.into()]).collect()
-}

@@ -4,7 +4,7 @@ use super::endpoint::Endpoint;
 use super::iface::Iface;
 use super::padded;
 use super::status::check;
-use crate::lane::{Connection, Error, Handlers, Lane};
+use crate::lane::{Connection, Error, Handlers, Lane, Remote};
 use crate::proto::wire::IfaceAddress;
 use std::os::fd::RawFd;
 use std::rc::Rc;
@@ -37,8 +37,8 @@ impl Lane for Rc<Iface> {
         unsafe { ucx().uct_iface_is_reachable(self.raw, device, iface) != 0 }
     }
 
-    fn connect(&self, peer: Option<&IfaceAddress>) -> Result<Box<dyn Connection>, Error> {
-        Ok(Box::new(Endpoint::new(self, peer)?))
+    fn connect(&self, to: Remote) -> Result<Box<dyn Connection>, Error> {
+        Ok(Box::new(Endpoint::new(self, to.address)?))
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ macro_rules! op {
 
 mod callback_queue;
 mod caps;
+mod config;
 mod domain;
 mod endpoint;
 mod iface;
@@ -25,13 +26,14 @@ mod status;
 mod version;
 mod worker;
 
+pub use config::ucp_variables;
 pub use domain::Domain;
 pub use endpoint::Endpoint;
 pub use iface::{Iface, Setting};
 pub use library::load;
 pub use memory::{MemoryHandle, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
 pub use rma::Remote;
-pub use shared::{SharedWords, free_shared_memory};
+pub use shared::{SharedWords, free_shared_memory, posix_uses_proc};
 pub use short_send::ShortSend;
 pub use status::quietly;
 pub use version::Version;
@@ -93,4 +95,18 @@ fn pack(
     }
     let mut argument: Argument = (len, fill);
     post(Some(callback), (&raw mut argument).cast())
+}
+
+/// `name` under each prefix that UCX reads for this transport, and under none.
+fn spellings(transport: &str, name: &str) -> Vec<String> {
+    let own = transport.to_uppercase();
+    let family = own.split('_').next().unwrap_or_default();
+    let inherited: &[&str] = match family {
+        "POSIX" | "SYSV" | "XPMEM" => &["MM", "SM"],
+        "CMA" | "KNEM" => &["SCOPY", "SM"],
+        "RC" | "DC" | "UD" => &["IB"],
+        _ => &[],
+    };
+    let prefixes = [&[own.as_str(), family], inherited].concat();
+    prefixes.iter().map(|prefix| format!("{prefix}_{name}")).chain([name.into()]).collect()
 }

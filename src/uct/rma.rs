@@ -12,16 +12,16 @@ use std::ffi::c_void;
 use std::ptr;
 use ucx_sys as sys;
 
-/// A place in a peer's memory. Transports that reach any memory take no key.
+/// A place in a peer's registered memory.
 #[derive(Clone, Copy)]
 pub struct Remote<'a> {
     pub address: u64,
-    pub key: Option<&'a RemoteKey>,
+    pub key: &'a RemoteKey,
 }
 
 impl Remote<'_> {
     fn rkey(self) -> sys::uct_rkey_t {
-        self.key.map_or(0, RemoteKey::raw)
+        self.key.raw()
     }
 }
 
@@ -48,7 +48,7 @@ impl Endpoint {
 
     /// Puts up to `put_bcopy` bytes, which are free again on return. No event follows.
     pub fn put_bcopy(&self, from: Buffer, to: Remote) -> Posted {
-        self.assert_checks_keys(to);
+        self.assert_checks_keys();
         if from.len() <= self.caps().put_short {
             let (start, len) = (from.as_ptr().cast(), from.len() as u32);
             // SAFETY: the length is within `put_short`.
@@ -71,15 +71,10 @@ impl Endpoint {
     ///
     /// # Safety
     /// `from` and `memory` stay valid until the caller learns otherwise that the bytes have arrived.
-    /// Without a key, `to` is memory that the peer has set aside for them.
-    pub unsafe fn put_zcopy(
-        &self,
-        from: Buffer,
-        memory: Option<&MemoryHandle>,
-        to: Remote,
-    ) -> Posted {
+    pub unsafe fn put_zcopy(&self, from: Buffer, memory: &MemoryHandle, to: Remote) -> Posted {
+        self.assert_checks_keys();
         assert!(self.caps().put_zcopy.admits(from.len()));
-        let from = iov(from, memory.map_or(ptr::null_mut(), |memory| memory.raw_for(from)));
+        let from = iov(from, memory.raw_for(from));
         // SAFETY: the length is within the limits. The rest is from the caller.
         posted(unsafe {
             op!(self, ep_put_zcopy)(self.raw, &from, 1, to.address, to.rkey(), ptr::null_mut())
@@ -113,7 +108,7 @@ impl Endpoint {
 
     /// Reads one byte after all earlier puts, so that its event finds them in the target's memory.
     pub fn read_back(&self, from: Remote, notify: Notify) -> Posted {
-        self.assert_checks_keys(from);
+        self.assert_checks_keys();
         // SAFETY: the endpoint is alive, and the byte lands in the request.
         self.with_request(notify, |done, value| unsafe {
             match if self.iface.reorders { op!(self, ep_fence)(self.raw, 0) } else { sys::UCS_OK } {
@@ -131,7 +126,7 @@ impl Endpoint {
         on: Remote,
         notify: Notify,
     ) -> Posted {
-        self.assert_checks_keys(on);
+        self.assert_checks_keys();
         assert!(self.caps().atomics(width).has(code));
         let (address, key, raw) = (on.address, on.rkey(), self.raw);
         // SAFETY: the transport has the operation, and its result lands in the request.
@@ -207,8 +202,8 @@ impl Endpoint {
     }
 
     /// A NIC checks an address against its key. A transport within the node would access any address.
-    fn assert_checks_keys(&self, remote: Remote) {
-        assert!(self.iface.is_nic && remote.key.is_some());
+    fn assert_checks_keys(&self) {
+        assert!(self.iface.is_nic);
     }
 
     /// `post` gets a completion, and a word that stays in place until UCT completes it.

@@ -24,6 +24,13 @@ pub fn free_shared_memory() -> Option<(u64, u64)> {
     Some((found.blocks_available() * found.fragment_size(), found.blocks() * found.fragment_size()))
 }
 
+/// Whether posix reaches a peer's memory through that peer's descriptors in `/proc`, as it does unless
+/// told otherwise.
+pub fn posix_uses_proc() -> bool {
+    std::env::var("UCX_POSIX_USE_PROC_LINK")
+        .map_or(true, |value| !value.starts_with(['n', 'N', '0']))
+}
+
 /// Words in memory that the processes of a node share. They start as zeros.
 pub struct SharedWords<const N: usize> {
     words: *const [AtomicU64; N],
@@ -47,9 +54,7 @@ impl<const N: usize> SharedWords<N> {
         if !iface.is_posix {
             return Self::allocate_in_domain(iface);
         }
-        // UCX's posix reaches its own queues through /proc as well, unless this variable says otherwise.
-        let file =
-            std::env::var_os("UCX_POSIX_USE_PROC_LINK").is_none().then(|| Mapping::new(N * 8));
+        let file = posix_uses_proc().then(|| Mapping::new(N * 8));
         if let Some((share, mapping)) =
             file.and_then(Result::ok).and_then(|m| Some((m.share()?, m)))
         {

@@ -1,9 +1,7 @@
 //! The version of the UCX that is really loaded.
 
-use libloading::os::unix::{Library, RTLD_LAZY};
-use std::ffi::{CStr, OsStr, c_uint, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use libloading::os::unix::Library;
+use std::ffi::c_uint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
@@ -19,10 +17,7 @@ impl Version {
 
     /// Only libucp tells the version, so this asks the loaded one, or else the one beside libuct.
     pub fn loaded() -> Option<Self> {
-        Self::of(&Library::this()).or_else(|| {
-            // UCX's libraries are never unloaded: they leave hooks and exit handlers behind.
-            Self::of(&std::mem::ManuallyDrop::new(open_ucp()?))
-        })
+        Self::of(&Library::this()).or_else(|| Self::of(&*super::library::ucp()?))
     }
 
     fn of(library: &Library) -> Option<Self> {
@@ -35,16 +30,4 @@ impl Version {
         }
         Some(version)
     }
-}
-
-fn open_ucp() -> Option<Library> {
-    // SAFETY: dladdr fills the struct, which may start as zeros, and its file name is then a C string.
-    let uct = unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(ucx_sys::ucx().uct_query_components as *const c_void, &mut found) != 0)
-            .then(|| CStr::from_ptr(found.dli_fname))?
-    };
-    let path = Path::new(OsStr::from_bytes(uct.to_bytes())).with_file_name("libucp.so.0");
-    // SAFETY: the library belongs to the UCX that is already loaded.
-    unsafe { Library::open(Some(path), RTLD_LAZY) }.ok()
 }

@@ -4,15 +4,19 @@ use crate::job::{Job, name};
 use crate::memory::Memory;
 use crate::steps::PLAIN;
 use btl_uct::engine::Error;
-use btl_uct::lane::{Connection, Handlers, Lane};
+use btl_uct::lane::{Connection, Handlers, Lane, LongPayload, Remote};
 use btl_uct::mem::Buffer;
+use btl_uct::proto::select::{Contact, Offer};
 use btl_uct::proto::wire::{
     CopyRequest, Fragment, IfaceAddress, LanePair, Malformed, OpenStream, Process, Refusal,
     Replies, Request, SenderId, Stage, Target, VERSION, WireupRequest, WorkerAddress, WorkerId, id,
 };
-use btl_uct::uct::{Domain, Endpoint, Iface, Setting, Worker};
+use btl_uct::proto::wire::{LaneAddress, Roles};
+use btl_uct::tcp::{Settings, Tcp, TcpLane};
+use btl_uct::uct::{Domain, Iface, Setting, Worker};
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 use zerocopy::IntoBytes;
 
 on_every_lane!(
@@ -25,11 +29,11 @@ const FIRST_LANES: LanePair = LanePair { local: 0, remote: 0 };
 
 type Frames = Rc<RefCell<Vec<(u8, Vec<u8>)>>>;
 
-/// A bare UCT endpoint to one worker of rank 0, on its first lane.
+/// A bare connection to one worker of rank 0, on its first lane. Over TCP it knows the job's secret.
 struct Stranger<'a> {
     job: &'a Job,
-    endpoint: Endpoint,
-    worker: Rc<Worker>,
+    endpoint: Box<dyn Connection>,
+    lane: Box<dyn Lane>,
     address: IfaceAddress,
     handlers: Handlers,
     replies: Frames,
@@ -39,38 +43,55 @@ fn sender() -> SenderId {
     SenderId::new(name(9), WorkerId::FIRST)
 }
 
+fn uct_lane(offer: &Offer, theirs: &LaneAddress) -> Box<dyn Lane> {
+    let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
+    // A shared-memory sender assumes that the receiver's queue is laid out like its own.
+    let ([entries, _], segment) = (theirs.geometry, theirs.first.frame_limit);
+    let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
+        .map(|(name, value)| Setting(name, value.to_string()));
+    let iface =
+        Iface::open(&Worker::new().unwrap(), &domain.unwrap(), &offer.resource, &layout).unwrap();
+    iface.listen().unwrap();
+    Box::new(iface)
+}
+
+fn tcp_lane(offer: &Offer) -> Box<dyn Lane> {
+    let (addresses, peer_timeout) =
+        (vec![(0, offer.ip.unwrap().address())], Duration::from_secs(60));
+    let settings = Settings { name: sender().name(), addresses, ports: None, peer_timeout };
+    Box::new(TcpLane::new(Tcp::open(settings).unwrap(), sender().worker(), Rc::default()))
+}
+
 impl<'a> Stranger<'a> {
-    fn new(job: &'a Job, to: WorkerId) -> Self {
+    fn new(job: &'a Job, worker: WorkerId) -> Self {
         let engine = &job.ranks[0].engine;
         let (offer, published) =
             (&engine.plan().lanes[0].offer, WorkerAddress::decode(&engine.address()).unwrap());
-        let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
-        let (worker, lane) = (Worker::new().unwrap(), &published.lanes[0]);
-        // A shared-memory sender assumes that the receiver's queue is laid out like its own.
-        let ([entries, _], segment) = (lane.geometry, lane.first.frame_limit);
-        let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
-            .map(|(name, value)| Setting(name, value.to_string()));
-        let layout = if offer.resource.on_node { &layout[..] } else { &[] };
-        let iface = Iface::open(&worker, &domain.unwrap(), &offer.resource, layout).unwrap();
+        let theirs = &published.lanes[0];
+        let lane = if offer.is_uct() { uct_lane(offer, theirs) } else { tcp_lane(offer) };
         let (replies, mut handlers) = (Frames::default(), Handlers::new(|_| panic!("no such id")));
         for id in 0..id::END {
             let replies = replies.clone();
             handlers.set(id, move |frame| replies.borrow_mut().push((id, frame.to_vec())));
         }
-        iface.listen().unwrap();
-        let endpoint = Endpoint::new(&iface, Some(lane.address(to))).unwrap();
-        let address = IfaceAddress {
-            frame_limit: IfaceAddress::MIN_FRAME as u32,
-            ..iface.address().unwrap()
-        };
-        Self { job, endpoint, worker, address, handlers, replies }
+        let contact = Contact::new(engine.plan(), (&published, &published), Roles::MESSAGES);
+        let (address, contact) = (Some(theirs.address(worker)), contact.as_ref());
+        let endpoint = lane.connect(Remote { name: name(0), worker, address, contact }).unwrap();
+        let frame_limit = IfaceAddress::MIN_FRAME as u32;
+        let address = IfaceAddress { frame_limit, ..lane.address().unwrap() };
+        Self { job, endpoint, lane, address, handlers, replies }
     }
 
     fn run_until(&self, mut is_over: impl FnMut() -> bool) {
         self.job.run_until(|| {
-            self.worker.progress(&self.handlers);
+            self.lane.progress(&self.handlers);
             is_over()
         });
+    }
+
+    fn send_in_place(&self, id: u8, frame: &[u8], bytes: &[u8]) {
+        let payload = LongPayload { id, frame, bytes: bytes.into(), stays_until_received: false };
+        self.run_until(|| self.endpoint.send_in_place(&payload).unwrap());
     }
 
     fn send(&self, id: u8, frame: &[u8]) {
@@ -193,6 +214,24 @@ fn a_request_outside_every_registration_is_answered_with_a_refusal(domains: &str
     let refusal = Refusal { stream: 5, len: 8, address };
     assert_eq!(stranger.replies.take(), [(id::REFUSAL, refusal.as_bytes().to_vec())]);
     assert_eq!(memory.to_vec(), [0; 64], "a refusal ends the stream");
+}
+
+#[test]
+fn a_payload_lands_only_where_its_frame_and_a_live_registration_say() {
+    const LEN: usize = 1 << 20;
+    let (memory, job) = (Memory::zeroed(3 * LEN), Job::new("lo", 1));
+    let region = job.ranks[0].window(memory.slice(LEN, LEN)).handle().region;
+    let put = |len: usize, at| {
+        request(Request::PutInPlace { len: len as u32 }, region, memory.address(at))
+    };
+    let stranger = Stranger::new(&job, WorkerId::SERVICE);
+    stranger.send(id::OPEN_STREAM, &stranger.open_stream(FIRST_LANES));
+    stranger.send_in_place(id::REQUESTS, &put(LEN, LEN), &vec![1; LEN]);
+    stranger.send_in_place(id::REQUESTS, &put(8, LEN), &vec![2; 2 * LEN]);
+    stranger.send_in_place(id::REQUESTS, &put(LEN, LEN + 8), &vec![3; LEN]);
+    stranger
+        .run_until(|| stranger.replies.borrow().last().is_some_and(|(id, _)| *id == id::REFUSAL));
+    assert!(memory.to_vec() == [[0; LEN], [1; LEN], [0; LEN]].concat());
 }
 
 #[test]

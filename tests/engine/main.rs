@@ -28,4 +28,5 @@ mod messages;
 mod onesided;
 mod scopes;
 mod steps;
+mod tcp;
 mod threads;

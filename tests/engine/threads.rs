@@ -4,7 +4,7 @@
 //! the service's lock, before it reads what peers wrote there.
 
 use crate::job::Job;
-use crate::memory::{Memory, atomic, put};
+use crate::memory::{Memory, atomic, get, put};
 use crate::steps::{INCREMENT, PLAIN};
 use btl_uct::engine::Counter;
 use std::thread;
@@ -12,6 +12,7 @@ use std::thread;
 on_every_lane!(
     each_threads_messages_arrive_in_its_order,
     a_flush_covers_the_operations_of_other_threads,
+    a_get_ends_although_earlier_ones_of_other_contexts_are_left_unattended,
     the_helper_serves_contending_threads_while_the_target_computes,
     threads_that_roam_over_contexts_count_exactly_while_windows_come_and_go,
     a_program_without_threads_shares_its_counter_with_the_helper,
@@ -88,6 +89,23 @@ fn a_flush_covers_the_operations_of_other_threads(domains: &str) {
     assert_eq!(origin.done(), THREADS * LENGTHS.len());
     job.ranks[1].engine.deregister(window);
     assert!(memory.to_vec() == source.to_vec());
+    job.assert_no_error();
+}
+
+/// Over TCP the contexts share a socket, so one has to read past the replies to the others.
+fn a_get_ends_although_earlier_ones_of_other_contexts_are_left_unattended(domains: &str) {
+    const SHARE: usize = 600_000;
+    let (source, copy) = (Memory::random(THREADS * SHARE, 4), Memory::zeroed(THREADS * SHARE));
+    let job = threaded(domains, true);
+    let (origin, handle) = (&job.ranks[0], job.ranks[1].window(source.all()).handle());
+    in_parallel(|thread| {
+        for (offset, len) in [(thread * SHARE, 8), (thread * SHARE + 8, SHARE - 8)] {
+            let get = get(copy.slice(offset, len));
+            origin.start(&origin.peer(1), get, &handle, source.address(offset)).unwrap();
+        }
+    });
+    assert!(origin.flush());
+    assert!(copy.to_vec() == source.to_vec());
     job.assert_no_error();
 }
 

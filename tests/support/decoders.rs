@@ -1,11 +1,14 @@
 //! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
 
+use btl_uct::proto::wire::greeting::{Challenged, Dial, Hello, Secret};
+use btl_uct::proto::wire::record::{Header, MAX_FRAME};
 use btl_uct::proto::wire::{
     BankAddress, BankWrite, Batch, CopyRequest, Fragment, IfaceAddress, MAX_CONTEXTS, MAX_LANES,
     MAX_RAILS, OpenStream, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
     WireupRequest, WorkerAddress,
 };
-use zerocopy::IntoBytes;
+use btl_uct::proto::wire::{Name, SenderId, WorkerId};
+use zerocopy::{FromBytes, IntoBytes};
 
 fn check_address(address: &IfaceAddress) {
     assert!(address.frame_limit as usize >= IfaceAddress::MIN_FRAME);
@@ -96,4 +99,44 @@ fn check_requests(bytes: &[u8]) {
         request.append(target, &mut again);
     }
     assert!(bytes.starts_with(&again) && again.len() < bytes.len());
+}
+
+/// Puts the bytes in the place of each message of a greeting, and lays them over a true one as changes.
+pub fn check_greeting(bytes: &[u8]) {
+    fn spoiled<T: FromBytes>(genuine: &[u8], bytes: &[u8]) -> impl Iterator<Item = T> {
+        let mut changed = genuine.to_vec();
+        changed.iter_mut().zip(bytes).for_each(|(byte, change)| *byte ^= change);
+        let others =
+            [changed, bytes.into()].into_iter().filter(move |all| !all.starts_with(genuine));
+        others.filter_map(|all| Some(T::read_from_prefix(&all).ok()?.0))
+    }
+    let (secret, listener) = (Secret([7; 32]), Name { job: 1, rank: 1 });
+    let [from, to] = [0, 1].map(|rank| SenderId::new(Name { job: 1, rank }, WorkerId::FIRST));
+    let dial = Dial::new(from, to, 0, [1; 16]);
+    let greet = |hello: &Hello| Challenged::new(&secret, listener, hello, [2; 16]);
+    let challenged = greet(&dial.hello(&secret)).unwrap();
+    let challenge = challenged.challenge(&secret);
+    let proof = dial.prove(&secret, &challenge).unwrap();
+    assert!(challenged.admits(&secret, &proof));
+    assert!(spoiled(dial.hello(&secret).as_bytes(), bytes).all(|hello| greet(&hello).is_none()));
+    assert!(
+        spoiled(challenge.as_bytes(), bytes).all(|other| dial.prove(&secret, &other).is_none())
+    );
+    assert!(spoiled(&proof, bytes).all(|other| !challenged.admits(&secret, &other)));
+}
+
+/// Reads the bytes as the records of a TCP connection.
+pub fn check_records(mut bytes: &[u8]) {
+    while let Ok(Some(header)) = Header::decode(bytes) {
+        assert_eq!(header.as_bytes(), &bytes[..Header::LEN]);
+        assert!(header.frame_len() <= MAX_FRAME && header.to().index() <= MAX_CONTEXTS);
+        let (shares, mut end) = (header.shares(), 0);
+        for (socket, share) in shares.iter().enumerate() {
+            assert!(share.start == end && share.end >= end);
+            assert!(share.is_empty() || (header.stripes | 1) >> socket & 1 == 1);
+            end = share.end;
+        }
+        assert_eq!(end, header.payload_len().unwrap_or(0));
+        bytes = bytes.get(Header::LEN + header.frame_len() + shares[0].len()..).unwrap_or_default();
+    }
 }

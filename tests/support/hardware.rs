@@ -5,9 +5,11 @@
 
 use btl_uct::proto::select::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
 use btl_uct::proto::select::{Error, Filter, Lists, Offer, Plan, Route};
+use btl_uct::proto::wire::greeting::Secret;
 use btl_uct::proto::wire::{
-    Class, IfaceAddress, LaneAddress, LanePair, Process, Subnet, WorkerAddress,
+    Class, IfaceAddress, IpInterface, LaneAddress, LanePair, Process, WorkerAddress,
 };
+use btl_uct::tcp::TcpLane;
 use std::net::Ipv4Addr;
 
 pub const VERBS: &[&str] = &["rc_verbs", "ud_verbs"];
@@ -49,15 +51,8 @@ pub fn caps(transport: &str) -> Caps {
             ..on_node
         },
         "cma" => Caps { put_zcopy: up_to(usize::MAX), get_zcopy: up_to(usize::MAX), ..on_node },
-        "tcp" => Caps {
-            am_short: 130 << 10,
-            am_bcopy: 130 << 10,
-            am_zcopy: up_to(130 << 10),
-            put_zcopy: up_to(usize::MAX - 25),
-            latency: 10.96e-6,
-            bandwidth: 11.8e6,
-            ..on_node
-        },
+        "tcp" => TcpLane::caps(IpInterface { net: Default::default(), speed: 0 }),
+        "ucx_tcp" => Caps { am_short: 8 << 10, am_bcopy: 8 << 10, ..on_node },
         "rc_verbs" => {
             Caps { atomics32: AtomicSet(0), atomics64: basic, ..reliable(79, 8255, 80, 2 << 30) }
         }
@@ -72,7 +67,7 @@ pub fn caps(transport: &str) -> Caps {
 /// The settings of a job whose `btl` list names this component.
 pub fn lists(memory_domains: &str, transports: &str) -> Lists {
     let (memory_domains, transports) = (memory_domains.into(), transports.into());
-    Lists { memory_domains, transports, connection_domains: String::new(), requested: true }
+    Lists { memory_domains, transports, requested: true, ..Lists::default() }
 }
 
 #[derive(Clone, Debug)]
@@ -80,13 +75,12 @@ pub struct Node {
     machine: u8,
     pub domains: Vec<DomainName>,
     pub offers: Vec<Offer>,
-    addresses: Vec<(String, Ipv4Addr)>,
 }
 
 impl Node {
     /// A node with shared memory, cma and loopback.
     pub fn bare(machine: u8) -> Self {
-        let empty = Self { machine, domains: vec![], offers: vec![], addresses: vec![] };
+        let empty = Self { machine, domains: vec![], offers: vec![] };
         let add = |node: Self, name| node.with_domain(name, name, "memory", &[name]);
         ["self", "sysv", "posix", "cma"].into_iter().fold(empty, add).with_ip("lo", [127, 0, 0, 1])
     }
@@ -96,10 +90,18 @@ impl Node {
         Self::bare(machine).with_ip("eth0", [192, 0, 2, machine])
     }
 
-    /// Adds an interface on a /24 network.
-    pub fn with_ip(mut self, device: &str, ip: [u8; 4]) -> Self {
-        self.addresses.push((device.into(), ip.into()));
-        self.with_domain("tcp", "tcp", device, &["tcp"])
+    /// Adds an interface on a /24 network, whose speed is unknown.
+    pub fn with_ip(self, device: &str, ip: [u8; 4]) -> Self {
+        let speed = if device == "lo" { u32::MAX } else { 0 };
+        self.with_interface(device, &format!("{}/24", Ipv4Addr::from(ip)), speed)
+    }
+
+    pub fn with_interface(mut self, device: &str, address: &str, speed: u32) -> Self {
+        let ip = IpInterface { net: address.parse().unwrap(), speed };
+        self.offers.push(Offer::tcp(device.into(), ip));
+        self = self.with_domain("tcp", "tcp", device, &["ucx_tcp"]);
+        self.offers.last_mut().unwrap().ip = Some(ip);
+        self
     }
 
     /// A device whose port is down has no transports.
@@ -118,7 +120,7 @@ impl Node {
         self.offers.extend(transports.iter().map(|&transport| {
             let on_node = device == "memory";
             let resource = Resource { transport: transport.into(), device: device.into(), on_node };
-            Offer { domain: domain.clone(), resource }
+            Offer { domain: domain.clone(), resource, ip: None }
         }));
         if !self.domains.contains(&domain) {
             self.domains.push(domain);
@@ -138,13 +140,13 @@ impl Node {
         let address = IfaceAddress { frame_limit: 4088, ..IfaceAddress::default() };
         let lanes = plan.lanes.iter().map(|lane| {
             let Resource { transport, device, .. } = lane.offer.resource.clone();
-            let ip = self.addresses.iter().find(|(name, _)| *name == device);
             LaneAddress {
+                realm: if device == "lo" { self.machine.into() } else { 0 },
                 transport,
                 device,
                 roles: lane.roles,
                 geometry: if lane.class == Class::Shared { [128, 100] } else { [0; 2] },
-                subnet: ip.map(|(_, ip)| Subnet { ip: ip.to_bits().into(), mask: !0xff }),
+                ip: lane.offer.ip,
                 key_slot: lane.key_slot,
                 first: address.clone(),
                 service: address.clone(),
@@ -155,6 +157,8 @@ impl Node {
             process: Process { machine: self.machine.into(), ..Process::default() },
             atomics: plan.atomics(true),
             shared_page: None,
+            tcp: Some((20_000, Secret([self.machine; 32]))),
+            prefers_rdma: Filter::new(lists)?.prefers_rdma(&self.domains),
             lanes: lanes.collect(),
         };
         Ok(Rank {
@@ -178,11 +182,8 @@ pub struct Rank {
 impl Rank {
     /// What UCT would say on a network that joins all devices.
     pub fn reaches(&self, other: &Self, pair: LanePair) -> bool {
-        let devices = [self.lane(pair.local), other.lane(pair.remote)].map(|lane| &*lane.device);
-        let stays_home = devices.iter().any(|device| ["memory", "lo"].contains(device));
-        !stays_home
-            || (self.worker_address.process == other.worker_address.process
-                && devices[0] == devices[1])
+        self.lane(pair.local).device != "memory"
+            || self.worker_address.process == other.worker_address.process
     }
 
     pub fn route(&self, other: &Self) -> Result<Route, String> {

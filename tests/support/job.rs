@@ -138,6 +138,7 @@ impl Job {
                 ring_prefetch: [Prefetch::Hint, Prefetch::Store][rank % 2],
                 connection_retry: Duration::from_millis(2),
                 peer_timeout: LIFETIME,
+                tcp_ports: None,
                 local_ranks: size,
                 spans_nodes: false,
             };

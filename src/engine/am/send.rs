@@ -51,7 +51,7 @@ impl Sender {
     /// Sends a message if it can leave whole and now.
     ///
     /// Over TCP each frame costs a system call. So with [`SendMode::Aggregate`], a small message that
-    /// follows another with no progress in between is refused, and [`Self::send`] then aggregates it.
+    /// follows another with no progress in between is refused, and [`Self::send`] then has the lane hold it.
     #[inline(always)]
     pub fn try_send(
         &self,
@@ -156,7 +156,12 @@ impl Sender {
         let len = head.len() + body.len();
         self.count(len);
         self.worker.counters.add(Counter::Queued, 1);
+        let waits = endpoint.class == Class::Tcp && should_wait(endpoint, len, mode);
         match framing {
+            // The completion waits for the progress that releases the frame, so a blocking send is not late.
+            Framing::Whole(id) if waits && endpoint.try_hold(id, head.buffer(), body.buffer()) => {
+                self.worker.deferred.complete(completion, None)
+            }
             Framing::Whole(id)
                 if len <= tuning::SMALL && Batch::room(len) <= endpoint.max_frame =>
             {
@@ -164,7 +169,6 @@ impl Sender {
                     |frame: &mut _| Batch::append(frame, id, [head.buffer(), body.buffer()]);
                 endpoint.aggregate(id::BATCH, &[], Batch::room(len), append);
                 endpoint.complete_with_open_frame(completion, weight);
-                let waits = endpoint.class == Class::Tcp && should_wait(endpoint, len, mode);
                 endpoint.send_queued(if waits { SendMode::Aggregate } else { SendMode::Now });
             }
             _ => endpoint.send_payload(Payload { framing, head, body }, Some((completion, weight))),
@@ -234,7 +238,10 @@ impl Sender {
 
 #[inline]
 fn should_wait(endpoint: &Endpoint, len: usize, mode: SendMode) -> bool {
-    mode == SendMode::Aggregate && len <= tuning::SMALL && endpoint.is_in_burst()
+    mode == SendMode::Aggregate
+        && len <= tuning::SMALL
+        && endpoint.is_in_burst()
+        && endpoint.can_hold()
 }
 
 impl ZcopySends {

@@ -4,13 +4,13 @@ mod outbound;
 mod queue;
 
 pub use outbound::Outbound;
-pub use queue::{Payload, PendingOps, SendMode};
+pub use queue::{InPlace, Payload, PendingOps, SendMode};
 
 use super::error::Error;
 use super::peer::Peer;
 use crate::lane::{self, Connection, Posted};
 use crate::mem::{Buffer, BufferMut};
-use crate::proto::select::Caps;
+use crate::proto::select::{Caps, Contact};
 use crate::proto::wire::{Class, IfaceAddress, LanePair, Name, Process, WorkerId};
 use crate::ring::RingWriter;
 use crate::uct;
@@ -31,6 +31,7 @@ pub struct EndpointKey {
 pub struct Destination {
     pub key: EndpointKey,
     pub address: IfaceAddress,
+    pub contact: Option<Box<Contact>>,
     pub process: Process,
     /// On a lane that needs wireup, the endpoint that carries the requests.
     pub via: Option<Rc<Endpoint>>,
@@ -99,7 +100,8 @@ impl Endpoint {
         let (lane, sets) = (to.key.lanes.local, &outbound.lane_sets);
         let class = outbound.lanes.class(lane);
         // Only on shared memory does a send need no progress.
-        let needs_polls = sets.connected.get() & !sets.always_active.get() & 1 << lane;
+        let needs_polls =
+            sets.connected.get() & !sets.always_active.get() & outbound.lanes.poll_bit(lane);
         Rc::new_cyclic(|this| Self {
             state: Cell::new(State::Connecting),
             connection: RefCell::default(),
@@ -229,6 +231,12 @@ impl Endpoint {
             || self.ask(|c| c.is_flushed())
     }
 
+    /// Whether the lane can [hold](Connection::hold) frames.
+    #[inline]
+    pub fn can_hold(&self) -> bool {
+        self.ask(|connection| connection.can_hold())
+    }
+
     /// Whether something was [sent](Self::note_send) since the worker was last polled.
     #[inline]
     pub fn is_in_burst(&self) -> bool {
@@ -270,7 +278,8 @@ impl Endpoint {
     /// progress. The first cause stands.
     #[cold]
     pub fn fail(&self, cause: String) {
-        let lane = self.outbound.lanes.label(self.to.key.lanes.local);
+        let in_use = self.connection.borrow().as_deref().and_then(Connection::lane_in_use);
+        let lane = self.outbound.lanes.label(in_use.unwrap_or(self.to.key.lanes.local));
         if self.failure.set(Error::Lost { peer: self.peer(), lane, cause }.into()).is_ok() {
             self.close_inline_send();
             self.state.set(State::Failed);

@@ -7,6 +7,7 @@ use super::{Endpoint, State};
 use crate::engine::completion::Completion;
 use crate::engine::error::Error;
 use crate::engine::tuning;
+use crate::lane::LongPayload;
 use crate::mem::{Buffer, Lent};
 use crate::proto::wire::Framing;
 use std::collections::VecDeque;
@@ -28,6 +29,14 @@ pub struct Payload {
     pub body: Lent,
 }
 
+/// The same, for a lane that sends them as one [`LongPayload`].
+pub struct InPlace {
+    pub id: u8,
+    pub frame: Vec<u8>,
+    pub bytes: Lent,
+    pub stays_until_received: bool,
+}
+
 /// Operations other than frames that wait for room on an endpoint, such as a NIC's puts.
 pub trait PendingOps {
     /// Posts what the endpoint takes, by [`Endpoint::post_uct`]. True if that was everything.
@@ -37,7 +46,7 @@ pub trait PendingOps {
 enum Entry {
     Frame(Frame),
     Payload { payload: Payload, sent: usize, has_completion: bool },
-    PendingOps(Rc<dyn PendingOps>),
+    InPlace(InPlace),
 }
 
 /// A frame in a buffer of ours, and how many completions wait for it to leave.
@@ -52,6 +61,8 @@ struct Frame {
 pub(super) struct Queue {
     entries: VecDeque<Entry>,
     open: Frame,
+    /// Whether the lane holds frames of ours, which the next progress releases.
+    has_held: bool,
     /// A NIC's puts, gets and atomics. They need no credit from the peer, so they do not wait for frames.
     rdma: Option<Rc<dyn PendingOps>>,
     /// In the order of their entries, each with the bytes that it has charged to the budget.
@@ -124,10 +135,23 @@ impl Endpoint {
         frames
     }
 
-    /// Has `operations` resumed once all that is queued now has left.
-    pub fn add_pending(&self, operations: Rc<dyn PendingOps>) {
-        self.push(&mut self.queue.borrow_mut(), Entry::PendingOps(operations));
+    pub fn send_in_place(&self, payload: InPlace) {
+        self.push(&mut self.queue.borrow_mut(), Entry::InPlace(payload));
         self.send_queued(SendMode::Now);
+    }
+
+    /// Has the lane [hold](crate::lane::Connection::hold) a frame, until the next progress at most. False
+    /// if it did not, or if the queue is not empty.
+    #[inline]
+    pub fn try_hold(&self, id: u8, head: Buffer, body: Buffer) -> bool {
+        let is_held = !self.is_backed_up.get() && self.post(|lane| lane.hold(id, head, body));
+        if is_held {
+            self.queue.borrow_mut().has_held = true;
+            if !self.is_listed.replace(true) {
+                self.outbound.list(self.rc());
+            }
+        }
+        is_held
     }
 
     /// Has the endpoint's rail resumed from the next progress on, whatever else is queued.
@@ -162,6 +186,9 @@ impl Endpoint {
     #[inline]
     pub(super) fn retry(&self) -> bool {
         let queue = &mut *self.queue.borrow_mut();
+        if queue.has_held {
+            self.release(queue);
+        }
         queue.rdma.take_if(|rail| rail.clone().resume(self));
         self.drain(queue);
         let is_stuck = self.is_backed_up.get() && self.failure().is_some();
@@ -170,6 +197,12 @@ impl Endpoint {
         }
         self.is_listed.set(self.is_backed_up.get() && !is_stuck);
         self.is_listed.get()
+    }
+
+    #[inline(never)]
+    fn release(&self, queue: &mut Queue) {
+        queue.has_held = false;
+        self.post(|connection| connection.release());
     }
 
     /// Drops all that is queued, and ends its completions with `error`. True if there were any.
@@ -193,8 +226,10 @@ impl Endpoint {
     /// Drops the queued payloads that have no completion, whose senders want their memory back.
     #[cold]
     pub fn cancel_payloads(&self) {
-        let is_kept =
-            |entry: &Entry| !matches!(entry, Entry::Payload { has_completion: false, .. });
+        let is_kept = |entry: &Entry| {
+            !matches!(entry, Entry::Payload { has_completion: false, .. } | Entry::InPlace(_))
+        };
+        self.connection.borrow().as_deref().inspect(|connection| connection.abandon_payload());
         self.queue.borrow_mut().entries.retain(is_kept);
     }
 
@@ -262,7 +297,11 @@ impl Endpoint {
                     let send = |id, parts: [Buffer; 3]| self.send_parts(id, parts);
                     framing.split(head.buffer(), body.buffer(), self.max_frame, sent, send)
                 }
-                Entry::PendingOps(operations) => operations.clone().resume(self),
+                &mut Entry::InPlace(InPlace { id, ref frame, ref bytes, stays_until_received }) => {
+                    let payload =
+                        LongPayload { id, frame, bytes: bytes.buffer(), stays_until_received };
+                    self.post(|connection| connection.send_in_place(&payload))
+                }
             };
             match has_left.then(|| queue.entries.pop_front()).flatten() {
                 None => return false,
@@ -274,7 +313,7 @@ impl Endpoint {
                 Some(Entry::Payload { has_completion, .. }) => {
                     self.complete(queue, has_completion.into())
                 }
-                Some(Entry::PendingOps(_)) => {}
+                Some(Entry::InPlace(_)) => {}
             }
         }
         true

@@ -84,7 +84,7 @@ impl Rcache {
             return Err(NotRegistered::ReadOnly);
         }
         // A buffer that is sent from is often received into next, so this asks for write access too.
-        let register = || MemoryHandle::new(&lanes.domains[usize::from(lane)], pages.clone());
+        let register = || MemoryHandle::new(lanes.domain(lane.into()), pages.clone());
         let memory = Arc::new(register().or_else(|_| {
             if let Some(mapping) = os::read_only_mapping(&pages) {
                 if self.is_caching {

@@ -114,7 +114,11 @@ impl Engine {
         };
         let is_over = || self.slots().all(is_drained) && self.service.is_flushed(finished);
         uct::quietly(|| {
-            while !is_over() && start.elapsed() < LINGER {
+            // A send over TCP completes before its bytes have left, so those are waited for without limit.
+            let tcp = self.shared.lanes.tcp.as_ref();
+            while (!is_over() && start.elapsed() < LINGER)
+                || tcp.is_some_and(|tcp| !tcp.is_flushed(finished))
+            {
                 self.progress();
                 std::thread::yield_now();
             }

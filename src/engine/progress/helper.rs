@@ -1,4 +1,4 @@
-//! The helper thread, which runs the service and the clients' tasks while the program computes.
+//! The helper thread, which runs the service, the clients' tasks and TCP's unsent frames while the program computes.
 //!
 //! With no traffic it sleeps on the service's armed interfaces and uses no CPU. Arming costs the next
 //! sender a system call. So while the program is serving traffic itself, the helper stays unarmed and
@@ -6,10 +6,12 @@
 
 use crate::engine::os::{self, Waker};
 use crate::engine::service::{Service, Visit};
-use crate::engine::tuning::SHORTEST_SLEEP;
+use crate::engine::tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
+use crate::tcp::Tcp;
 use parking_lot::Mutex;
+use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -22,51 +24,101 @@ pub trait Task: Send + Sync {
     fn run(&self) -> Option<Duration>;
 }
 
-pub struct Helper {
-    mailbox: Arc<Mailbox>,
-    thread: Option<JoinHandle<()>>,
-}
+/// The thread starts with its first work.
+#[derive(Default)]
+pub struct Helper(Arc<Mailbox>);
 
-struct Mailbox {
-    waker: Waker,
-    /// The tasks that the thread has not picked up yet. `None` tells it to stop.
-    tasks: Mutex<Option<Vec<Arc<dyn Task>>>>,
+#[derive(Default)]
+struct Mailbox(Mutex<Orders>);
+
+#[derive(Default)]
+struct Orders {
+    /// The tasks that the thread has not picked up yet.
+    tasks: Vec<Arc<dyn Task>>,
+    /// A job that only sends messages leaves the service to the program.
+    service: Option<Arc<Service>>,
+    thread: Option<(JoinHandle<()>, Arc<Waker>)>,
+    must_stop: bool,
 }
 
 impl Helper {
-    pub(in crate::engine) fn start(service: Arc<Service>) -> std::io::Result<Self> {
-        let mailbox = Arc::new(Mailbox { waker: Waker::new()?, tasks: Some(Vec::new()).into() });
-        let (its_mailbox, builder) =
-            (mailbox.clone(), thread::Builder::new().name("btl-uct".into()));
+    /// Has the thread run the service from now on.
+    pub(in crate::engine) fn serve(&self, service: &Arc<Service>) -> io::Result<()> {
         service.start_locking();
-        let thread = os::without_signals(|| builder.spawn(move || run(&service, &its_mailbox)))?;
-        Ok(Self { mailbox, thread: Some(thread) })
+        self.0.order(|orders| orders.service = Some(service.clone()))
     }
 
     /// Has a task run until it says that it is over.
     pub fn add(&self, task: Arc<dyn Task>) {
-        self.mailbox.tasks.lock().as_mut().expect("the helper runs until its drop").push(task);
-        self.mailbox.waker.wake();
+        self.0
+            .order(|orders| orders.tasks.push(task))
+            .expect("only a running helper is handed out");
+    }
+
+    /// Has the thread write the frames that the TCP lane has taken and not sent.
+    pub(in crate::engine) fn write_for(&self, tcp: &Arc<Tcp>) {
+        let (mailbox, task) = (self.0.clone(), Arc::new(WriteUnsent(Arc::downgrade(tcp))));
+        tcp.set_helper(move || mailbox.order(|orders| orders.tasks.push(task.clone())).is_ok());
+    }
+}
+
+struct WriteUnsent(Weak<Tcp>);
+
+impl Task for WriteUnsent {
+    fn run(&self) -> Option<Duration> {
+        self.0.upgrade()?.send_unsent().then_some(LONGEST_DELAY)
+    }
+}
+
+impl Mailbox {
+    fn order(self: &Arc<Self>, write: impl FnOnce(&mut Orders)) -> io::Result<()> {
+        let mut orders = self.0.lock();
+        if orders.must_stop {
+            return Err(io::Error::other("the engine is closing"));
+        }
+        let waker = match &orders.thread {
+            Some((_, waker)) => waker.clone(),
+            None => {
+                let (mailbox, waker) = (self.clone(), Arc::new(Waker::new()?));
+                let (builder, its_waker) =
+                    (thread::Builder::new().name("btl-uct".into()), waker.clone());
+                let thread =
+                    os::without_signals(|| builder.spawn(move || run(&mailbox, &its_waker)))?;
+                orders.thread.insert((thread, waker)).1.clone()
+            }
+        };
+        write(&mut orders);
+        drop(orders);
+        waker.wake();
+        Ok(())
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        *self.mailbox.tasks.lock() = None;
-        self.mailbox.waker.wake();
-        if let Some(thread) = self.thread.take() {
+        let stop = Orders { must_stop: true, ..Orders::default() };
+        let last = std::mem::replace(&mut *self.0.0.lock(), stop);
+        if let Some((thread, waker)) = last.thread {
+            waker.wake();
             thread.join().expect("the helper does not panic");
         }
     }
 }
 
-fn run(service: &Service, mailbox: &Mailbox) {
+fn run(mailbox: &Mailbox, waker: &Waker) {
     os::prefer_short_slices();
     // It grows for as long as nothing moves, so that a stopped peer does not keep the helper busy.
     let mut backoff = SHORTEST_SLEEP;
-    let mut tasks = Vec::new();
-    while mailbox.tasks.lock().as_mut().map(|new| tasks.append(new)).is_some() {
-        let visit = service.progress_as_helper();
+    let (mut tasks, mut service) = (Vec::new(), None);
+    loop {
+        let mut orders = mailbox.0.lock();
+        if orders.must_stop {
+            return;
+        }
+        tasks.append(&mut orders.tasks);
+        service = service.or(orders.service.take());
+        drop(orders);
+        let visit = service.as_ref().map_or(Visit::Armed(Vec::new()), |s| s.progress_as_helper());
         backoff = match visit {
             Visit::Unarmed { made_progress: false } => CHECK_INTERVAL.min(2 * backoff),
             _ => SHORTEST_SLEEP,
@@ -84,6 +136,6 @@ fn run(service: &Service, mailbox: &Mailbox) {
         });
         // SAFETY: the descriptors belong to the service's interfaces, which stay open until its drop.
         let armed: Vec<_> = armed.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) }).collect();
-        mailbox.waker.sleep(&armed, limit);
+        waker.sleep(&armed, limit);
     }
 }

@@ -225,7 +225,7 @@ impl Cma {
     fn add_neighbour(&self, peer: &Peer) -> Rc<Neighbour> {
         let (shared, route) = (&self.shared, peer.route);
         let connect = |lanes| shared.connect(&self.worker, peer, WorkerId::FIRST, lanes);
-        let domain = &shared.lanes.domains[usize::from(route.messages.local)];
+        let domain = shared.lanes.domain(route.messages.local.into());
         let attach = |(address, key): (u64, Vec<u8>)| {
             // SAFETY: the peer published what the allocation of its page returned.
             unsafe { SharedWords::attach(domain, address, &key) }.ok()

@@ -133,8 +133,7 @@ impl Native {
         if keys.len() == KEYS {
             keys.clear();
         }
-        let key =
-            Rc::new(RemoteKey::unpack(&self.shared.lanes.domains[usize::from(lane)], &packed)?);
+        let key = Rc::new(RemoteKey::unpack(self.shared.lanes.domain(lane.into()), &packed)?);
         keys.insert((lane, packed), key.clone());
         Ok(key)
     }

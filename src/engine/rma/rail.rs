@@ -149,7 +149,7 @@ impl PendingOps for Rail {
         let state = &mut *self.state.borrow_mut();
         self.post_parts(state);
         if let Some(Part { address, done, key, .. }) = state.unconfirmed.last() {
-            let last_byte = Remote { address: address + *done as u64 - 1, key: Some(key) };
+            let last_byte = Remote { address: address + *done as u64 - 1, key };
             if endpoint.post_uct(|uct| uct.read_back(last_byte, self.notify(&state.posted))) {
                 state.posted.insert(Awaited::Puts(std::mem::take(&mut state.unconfirmed)));
             }
@@ -184,7 +184,7 @@ impl Part {
     /// Posts the next piece, and sets `len` to its length.
     fn post_next(&self, uct: &uct::Endpoint, notify: Notify, len: &mut usize) -> Posted {
         let (caps, rest) = (uct.caps(), self.operation.extent() - self.done);
-        let remote = Remote { address: self.address + self.done as u64, key: Some(&self.key) };
+        let remote = Remote { address: self.address + self.done as u64, key: &self.key };
         let mut choose = |zcopy: Sizes, bcopy: usize| {
             let memory = self.memory.as_deref().filter(|_| zcopy.admits(rest.min(zcopy.max)));
             *len = rest.min(if memory.is_some() { zcopy.max } else { bcopy });
@@ -194,7 +194,7 @@ impl Part {
             Operation::Put(from) => match choose(caps.put_zcopy, caps.put_bcopy) {
                 (None, len) => uct.put_bcopy(from.buffer().slice(self.done, len), remote),
                 // SAFETY: the part, with its loan and its registration, is kept until the read after it.
-                (memory, len) => unsafe {
+                (Some(memory), len) => unsafe {
                     uct.put_zcopy(from.buffer().slice(self.done, len), memory, remote)
                 },
             },

@@ -52,6 +52,14 @@ impl Software {
             rings.advance_setup(&stream.endpoint);
             stream.receive_replies(finished as usize, fetched)
         });
+        let placed = streams.clone();
+        worker.register_placer(id::REPLIES, move |frame, len, fill| {
+            if let Ok((Replies { stream, .. }, _)) = Replies::decode(frame)
+                && let Ok(stream) = placed.borrow_mut().quoted(stream)
+            {
+                stream.place(len, fill);
+            }
+        });
         let (refused, deferred) = (streams.clone(), worker.deferred.clone());
         worker.register(id::REFUSAL, "frame", move |frame| {
             let Refusal { stream, len, address } = Refusal::decode(frame)?;
@@ -118,9 +126,12 @@ impl Software {
         let frame = OpenStream { sender, process, stream, lanes, address }.encode();
         let endpoint = self.shared.connect(&self.worker, peer, WorkerId::SERVICE, lanes);
         endpoint.send_copy(Framing::Whole(id::OPEN_STREAM), frame.as_slice().into(), Buffer::EMPTY);
-        // A push cannot be called off. After an outage it could land in a buffer whose get has failed.
-        let is_pushed_to = peer.route.push && !self.shared.runtime.tolerates_failures();
-        streams.all.push(Stream::new(endpoint, sender, is_pushed_to, self.operations.clone()));
+        streams.all.push(Stream::new(
+            endpoint,
+            sender,
+            peer.route.in_place,
+            self.operations.clone(),
+        ));
         streams.numbers.insert(peer, stream);
         stream
     }

@@ -3,11 +3,11 @@
 //! The service answers in order, so a reply only counts finished requests and carries what they fetched.
 
 use super::path::{Layouts, Operation};
-use crate::engine::endpoint::{Endpoint, Payload, SendMode};
+use crate::engine::endpoint::{Endpoint, InPlace, Payload, SendMode};
 use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
 use crate::engine::tuning;
-use crate::mem::{Buffer, Lent, LentMut};
+use crate::mem::{Buffer, BufferMut, Lent, LentMut};
 use crate::proto::wire::{Framing, Malformed, Replies, Request, SenderId, Target, id};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -54,15 +54,21 @@ enum Destination {
     Contiguous(LentMut),
     /// A get with layouts, and the offset in its packed data.
     Strided(Rc<(Operation, Layouts)>, usize),
+    /// The reply's payload is read straight into it.
+    Payload(LentMut),
 }
+
+/// Stands for the fetched bytes of a get until its payload starts. No frame has that many, so a reply
+/// without the payload is refused.
+const AWAITS_PAYLOAD: u32 = u32::MAX;
 
 const NOWHERE: Destination = Destination::Contiguous(Lent::EMPTY);
 
 pub struct Stream {
     pub endpoint: Rc<Endpoint>,
     sender: SenderId,
-    /// Whether the target can put the bytes of a large get straight into our memory.
-    is_pushed_to: bool,
+    /// Whether long puts and gets travel as payloads, in place.
+    has_payloads: bool,
     awaited: VecDeque<Awaited>,
     /// What waits for credits, and all that was started after it.
     waiting: VecDeque<Waiting>,
@@ -78,11 +84,11 @@ impl Stream {
     pub fn new(
         endpoint: Rc<Endpoint>,
         sender: SenderId,
-        is_pushed_to: bool,
+        has_payloads: bool,
         operations: Rc<Operations>,
     ) -> Self {
         let (awaited, waiting, credits_used, error) = Default::default();
-        Self { endpoint, sender, is_pushed_to, awaited, waiting, credits_used, error, operations }
+        Self { endpoint, sender, has_payloads, awaited, waiting, credits_used, error, operations }
     }
 
     #[inline(always)]
@@ -155,7 +161,7 @@ impl Stream {
 
     /// A small put is copied into the open frame. A long one leaves from where it lies.
     #[inline(always)]
-    fn put(&self, from: Lent, target: Target) {
+    fn put(&mut self, from: Lent, target: Target) {
         let (sender, len) = (self.sender, Request::HEAD + from.len());
         if from.len() <= tuning::SMALL && size_of::<SenderId>() + len <= self.endpoint.max_frame {
             self.endpoint.aggregate(
@@ -168,29 +174,57 @@ impl Stream {
                     from.buffer().append_to(frame);
                 },
             );
+        } else if self.has_payloads && from.len() >= tuning::IN_PLACE_FROM {
+            self.put_in_place(from, target);
         } else {
             let framing = Framing::Put { sender, target };
             self.endpoint.send_payload(Payload { framing, head: Lent::EMPTY, body: from }, None);
         }
     }
 
-    /// Each request asks for what one reply can hold, unless the bytes are pushed.
+    /// The caller awaits the last request.
+    #[inline(never)]
+    fn put_in_place(&mut self, mut rest: Lent, mut target: Target) {
+        while !rest.is_empty() {
+            let (bytes, mut frame) = (rest.take(Request::MAX_LEN), self.sender.as_bytes().to_vec());
+            Request::PutInPlace { len: bytes.len() as u32 }.append(target, &mut frame);
+            target.address += bytes.len() as u64;
+            // OpenSHMEM's blocking put gives its source back as soon as the lane has taken it.
+            self.endpoint.send_in_place(InPlace {
+                id: id::REQUESTS,
+                frame,
+                bytes,
+                stays_until_received: false,
+            });
+            if !rest.is_empty() {
+                self.awaited.push_back(Awaited {
+                    fetched: 0,
+                    charge: 0,
+                    into: NOWHERE,
+                    in_flight: None,
+                });
+            }
+        }
+    }
+
+    /// Each request asks for what one reply can hold, unless the bytes come as a payload.
     #[inline(always)]
     fn get(&mut self, mut rest: LentMut, mut target: Target, in_flight: InFlight) -> Option<Job> {
         loop {
-            let is_pushed = self.is_pushed_to && rest.len() >= tuning::PUSH_FROM;
-            if !is_pushed && self.credits_used >= tuning::STREAM_CREDITS {
+            let is_in_place = self.has_payloads && rest.len() >= tuning::IN_PLACE_FROM;
+            if !is_in_place && self.credits_used >= tuning::STREAM_CREDITS {
                 return Some(Job { operation: Operation::Get(rest), target, in_flight });
             }
-            let into = rest.take(if is_pushed { Request::MAX_LEN } else { self.max_fetched() });
-            let (len, to) = (into.len() as u32, into.buffer().address());
-            let (request, fetched, into) = match is_pushed {
-                true => (Request::Push { len, to }, 0, NOWHERE),
+            let into = rest.take(if is_in_place { Request::MAX_LEN } else { self.max_fetched() });
+            let len = into.len() as u32;
+            let (request, fetched, into) = match is_in_place {
+                true => (Request::GetInPlace { len }, AWAITS_PAYLOAD, Destination::Payload(into)),
                 false => (Request::Get { len }, len, Destination::Contiguous(into)),
             };
             self.request(request, target);
-            self.credits_used += fetched as usize;
-            let awaited = Awaited { fetched, charge: fetched, into, in_flight: None };
+            let charge = if is_in_place { 0 } else { len };
+            self.credits_used += charge as usize;
+            let awaited = Awaited { fetched, charge, into, in_flight: None };
             if rest.is_empty() {
                 self.awaited.push_back(Awaited { in_flight: Some(in_flight), ..awaited });
                 return None;
@@ -247,6 +281,17 @@ impl Stream {
         self.endpoint.max_frame - size_of::<Replies>()
     }
 
+    /// Gives `fill` the buffer of the oldest request, if that is a get which awaits a payload of this length.
+    pub fn place(&mut self, len: usize, fill: &mut dyn FnMut(BufferMut)) {
+        if let Some(Awaited { fetched, into: Destination::Payload(into), .. }) =
+            self.awaited.front_mut()
+            && into.len() == len
+        {
+            *fetched = 0;
+            fill(into.buffer());
+        }
+    }
+
     /// Checks a whole reply before it stores any of it.
     #[inline]
     pub fn receive_replies(&mut self, finished: usize, fetched: &[u8]) -> Result<(), Malformed> {
@@ -265,6 +310,7 @@ impl Stream {
                 Destination::Contiguous(into) => {
                     into.buffer().copy_from(bytes.slice(0, into.len()))
                 }
+                Destination::Payload(_) => {}
                 Destination::Strided(transfer, offset) => unpack(transfer, offset, bytes),
             }
             self.credits_used -= awaited.charge as usize;

@@ -107,7 +107,11 @@ impl Service {
         let key =
             super::endpoint::EndpointKey { peer: peer.name, worker: WorkerId::SERVICE, lanes };
         self.with(|state| {
-            let endpoint = state.worker.connect(key, &address, peer.route.wireup);
+            let endpoint = state.worker.connect(
+                key,
+                (&address, shared.contact(peer, &address)),
+                peer.route.wireup,
+            );
             state.endpoints.borrow_mut().insert(peer.name, endpoint);
         });
     }

@@ -1,11 +1,9 @@
 //! The replies to one origin, in the order of its requests. The origin's credits bound what they queue.
 
-use crate::engine::endpoint::{Endpoint, PendingOps, SendMode};
+use crate::engine::endpoint::{Endpoint, InPlace, SendMode};
 use crate::engine::tuning;
 use crate::mem::{Buffer, Lent, Strided};
-use crate::proto::select::Sizes;
 use crate::proto::wire::{Framing, Refusal, Replies, id};
-use crate::uct::Remote;
 use std::rc::Rc;
 use zerocopy::IntoBytes;
 
@@ -15,14 +13,12 @@ pub struct ReplyStream {
     stream: u32,
     /// The requests that have finished and are in no reply yet.
     finished: u32,
-    /// The lengths that the lane can put into the origin's memory.
-    pushes: Sizes,
     is_open: bool,
 }
 
 impl ReplyStream {
-    pub fn new(endpoint: Rc<Endpoint>, stream: u32, pushes: Sizes) -> Self {
-        Self { endpoint, stream, finished: 0, pushes, is_open: true }
+    pub fn new(endpoint: Rc<Endpoint>, stream: u32) -> Self {
+        Self { endpoint, stream, finished: 0, is_open: true }
     }
 
     /// False once a request has been refused.
@@ -35,10 +31,6 @@ impl ReplyStream {
     #[inline]
     pub fn max_fetched(&self) -> usize {
         self.endpoint.max_frame - size_of::<Replies>()
-    }
-
-    pub fn can_push(&self, len: usize) -> bool {
-        self.pushes.admits(len)
     }
 
     /// Counts a request that fetches nothing.
@@ -80,16 +72,22 @@ impl ReplyStream {
         self.aggregate(blocks.size(), |frame| blocks.blocks(from).for_each(|b| b.append_to(frame)));
     }
 
-    /// Puts the bytes straight into the origin's memory. They take the same socket as the reply that
-    /// follows, so the origin has them when that comes.
+    /// Answers with a reply of its own, which has the bytes as its payload.
     ///
     /// # Safety
     /// `from` stays valid until the origin has the reply.
-    pub unsafe fn finish_by_pushing(&mut self, from: Buffer, to: u64) {
+    pub unsafe fn finish_in_place(&mut self, from: Buffer) {
+        self.send();
+        let frame = Replies { stream: self.stream, finished: 1 }.encode().into();
         // SAFETY: from the caller.
-        let push = Push { from: unsafe { Lent::new(from) }, to };
-        self.endpoint.add_pending(Rc::new(push));
-        self.finish();
+        let bytes = unsafe { Lent::new(from) };
+        // Nothing may write the source of a get before that get has ended.
+        self.endpoint.send_in_place(InPlace {
+            id: id::REPLIES,
+            frame,
+            bytes,
+            stays_until_received: true,
+        });
     }
 
     /// Answers a request outside every region, and ends the stream.
@@ -123,18 +121,5 @@ impl ReplyStream {
             Replies::add_finished(frame, finished);
             append(frame);
         });
-    }
-}
-
-struct Push {
-    from: Lent,
-    to: u64,
-}
-
-impl PendingOps for Push {
-    fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool {
-        let to = Remote { address: self.to, key: None };
-        // SAFETY: the loan lasts until the origin has the reply, which follows the bytes.
-        endpoint.post_uct(|uct| unsafe { uct.put_zcopy(self.from.buffer(), None, to) })
     }
 }

@@ -5,8 +5,8 @@ use crate::engine::counters::{Counter, Counters};
 use crate::engine::deferred::Deferred;
 use crate::engine::mr::Regions;
 use crate::engine::worker::{Rings, Worker};
-use crate::mem::{Buffer, Layout};
-use crate::proto::wire::{Malformed, OpenStream, Request, Requests, Roles, SenderId, Target, id};
+use crate::mem::{Buffer, BufferMut, Layout};
+use crate::proto::wire::{Malformed, OpenStream, Request, Requests, SenderId, Target, id};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -35,6 +35,9 @@ pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) {
     worker.register(id::OPEN_STREAM, WHAT, move |frame| {
         opener.open_stream(&its_worker.upgrade().expect("the worker is polling"), frame)
     });
+    let placer = responder.clone();
+    worker
+        .register_placer(id::REQUESTS, move |frame, len, fill| _ = placer.place(frame, len, fill));
     worker.register(id::REQUESTS, WHAT, move |frame| {
         let (sender, requests) = Requests::decode(frame)?;
         if let Err(why) = responder.answer(sender, requests) {
@@ -48,11 +51,17 @@ impl Responder {
     fn open_stream(&self, worker: &Worker, frame: &[u8]) -> Result<(), Malformed> {
         let OpenStream { sender, process, stream, lanes, address } = OpenStream::decode(frame)?;
         let endpoint = worker.connect_back((sender, process), lanes, &address)?;
-        let lane = worker.lanes().lane(endpoint.to.key.lanes.local);
-        let pushes = Some(lane.caps.put_zcopy).filter(|_| lane.roles.contains(Roles::PUSH));
-        let replies = ReplyStream::new(endpoint, stream, pushes.unwrap_or_default());
-        self.streams.borrow_mut().insert(sender, replies);
+        self.streams.borrow_mut().insert(sender, ReplyStream::new(endpoint, stream));
         Ok(())
+    }
+
+    /// Gives `fill` the target of a put whose bytes are the frame's payload, if a region has it.
+    fn place(&self, frame: &[u8], len: usize, fill: &mut dyn FnMut(BufferMut)) -> Option<()> {
+        let (sender, mut requests) = Requests::decode(frame).ok()?;
+        let (target, request) = requests.next_request().ok()??;
+        let is_open = self.streams.borrow().get(&sender)?.is_open();
+        (is_open && request == Request::PutInPlace { len: len as u32 }).then_some(())?;
+        self.regions.borrow().writable(target, len).map(fill)
     }
 
     /// Answers a whole frame of requests with as few frames as it can: usually one.
@@ -110,11 +119,17 @@ fn execute(
             _ if blocks.size() > replies.max_fetched() => return too_long,
             from => replies.finish_with_blocks(from, blocks),
         },
-        Request::Push { to, .. } => match regions.readable(target, len)? {
-            _ if !replies.can_push(len) => return too_long,
-            // SAFETY: whoever registers memory keeps it until its peers' operations on it have ended.
-            from => unsafe { replies.finish_by_pushing(from, to) },
+        Request::GetInPlace { .. } | Request::PutInPlace { .. }
+            if len == 0 || !replies.endpoint.caps().places_payloads =>
+        {
+            return too_long;
+        }
+        // SAFETY: whoever registers memory keeps it until its peers' operations on it have ended.
+        Request::GetInPlace { .. } => unsafe {
+            replies.finish_in_place(regions.readable(target, len)?)
         },
+        // Its bytes are in place already, unless the region has gone.
+        Request::PutInPlace { .. } => regions.writable(target, len).map(|_| replies.finish())?,
     }
     Some(Ok(()))
 }

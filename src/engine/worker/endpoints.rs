@@ -6,7 +6,7 @@ use crate::engine::endpoint::{Destination, Endpoint, EndpointKey, Outbound, Ring
 use crate::engine::error::Error;
 use crate::engine::lanes::{Interfaces, Lanes};
 use crate::engine::tuning;
-use crate::lane::{self, Connection, Events, Lane};
+use crate::lane::{self, Connection, Events, Lane, Remote};
 use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, SenderId, WorkerId};
 use crate::uct;
 use rustc_hash::FxHashMap;
@@ -49,11 +49,10 @@ impl Endpoints {
         sender: SenderId,
         counters: Arc<Counters>,
     ) -> Result<Self, Error> {
-        let lanes = opened.ifaces.iter().map(|iface| Box::new(iface.clone()) as Box<dyn Lane>);
         Ok(Self {
             table: RefCell::default(),
             uct_progresses_needed: Cell::new(0),
-            lanes: lanes.collect(),
+            lanes: opened.lanes().collect(),
             addresses: outbound.lanes.addresses(opened)?,
             events: opened.worker.events.clone(),
             outbound,
@@ -77,7 +76,8 @@ impl Endpoints {
 
     /// Makes a lane active. In a context it stays so for good, unless polling it is costly.
     pub fn expect_traffic(&self, lane: u8) {
-        let (bit, sets, class) = (1 << lane, &self.outbound.lane_sets, self.lanes().class(lane));
+        let (bit, sets, class) =
+            (self.lanes().poll_bit(lane), &self.outbound.lane_sets, self.lanes().class(lane));
         if class != Class::Copy {
             sets.connected.set(sets.connected.get() | bit);
             sets.activate(bit);
@@ -105,8 +105,8 @@ impl Endpoints {
         table.next_number += 1;
         table.by_key.insert(key, endpoint.clone());
         table.by_number.insert(number, endpoint.clone());
-        // A new tcp endpoint takes over the peer's socket, with the buffer that is being delivered.
-        if is_in_handler && endpoint.class == Class::Tcp {
+        // A transport may be delivering from a buffer that a new connection to its sender would take over.
+        if is_in_handler && endpoint.to.via.is_none() {
             table.postponed.push(endpoint.clone());
             self.outbound.deferred.schedule(Due::WIREUP);
         } else {
@@ -133,7 +133,10 @@ impl Endpoints {
             lane.caps.am_bcopy > 0 && (is_known || lane.needs_wireup() == via.is_some())
         })
         .ok_or(Malformed::Field("lane"))?;
-        Ok(self.open(Destination { key, address: address.clone(), process, via }, is_in_handler))
+        Ok(self.open(
+            Destination { key, address: address.clone(), contact: None, process, via },
+            is_in_handler,
+        ))
     }
 
     pub fn connect_postponed(&self) {
@@ -153,15 +156,17 @@ impl Endpoints {
     }
 
     /// A connection to the endpoint's destination. If it breaks or cannot be made, the endpoint fails.
-    pub fn new_connection(&self, endpoint: &Endpoint) -> Option<Box<dyn Connection>> {
-        let Destination { key, address, via, .. } = &endpoint.to;
-        let made = self.lane(key.lanes.local.into()).connect(via.is_none().then_some(address));
+    fn new_connection(&self, endpoint: &Endpoint) -> Option<Box<dyn Connection>> {
+        let Destination { key, address, contact, via, .. } = &endpoint.to;
+        let (address, contact) = (via.is_none().then_some(address), contact.as_deref());
+        let to = Remote { name: key.peer, worker: key.worker, address, contact };
+        let made = self.lane(key.lanes.local.into()).connect(to);
         let connection = made.map_err(|cause| endpoint.fail(cause.0)).ok()?;
         self.table.borrow_mut().by_connection.insert(connection.id(), endpoint.number);
         Some(connection)
     }
 
-    pub fn drop_connection(&self, connection: Box<dyn Connection>) {
+    fn drop_connection(&self, connection: Box<dyn Connection>) {
         let id = connection.id();
         self.table.borrow_mut().by_connection.remove(&id);
         // UCX complains of operations that are still outstanding.

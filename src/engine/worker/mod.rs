@@ -15,6 +15,8 @@ use super::error::Error;
 use super::lanes::{Interfaces, Lanes};
 use super::polling::{Depth, LaneSets, Silence};
 use crate::lane::{Event, Events, Handlers, Lane};
+use crate::mem::BufferMut;
+use crate::proto::select::Contact;
 use crate::proto::wire::{
     Class, IfaceAddress, LanePair, Malformed, Name, Process, SenderId, WorkerAddress, WorkerId, id,
 };
@@ -34,7 +36,9 @@ pub struct Worker {
     pub outbound: Rc<Outbound>,
     pub rings: Rc<Rings>,
     /// The interface of the best lane for messages, which the fast path calls without dynamic dispatch.
-    best_iface: Rc<uct::Iface>,
+    best_iface: Option<Rc<uct::Iface>>,
+    /// A bit for each lane that has a poll of its own.
+    all_lanes: u32,
     best_is_shared_memory: bool,
     pub silence: Silence,
     /// The best lane's bit if it is cheap to poll, and otherwise `u32::MAX`, which matches no set of
@@ -65,6 +69,8 @@ impl Worker {
             handlers: Handlers::new(unknown).into(),
             rings: Rings::new(lanes.clone(), sender, counters.clone()).into(),
             best_iface: opened.ifaces[best_lane].clone(),
+            all_lanes: (0..lanes.plan.lanes.len() as u8)
+                .fold(0, |all, at| all | lanes.poll_bit(at)),
             best_is_shared_memory: lanes.class(best_lane as u8) == Class::Shared,
             silence: Silence::default(),
             only_best_lane: if is_cheap { 1 << best_lane } else { u32::MAX },
@@ -105,6 +111,15 @@ impl Worker {
         });
     }
 
+    /// Has `placer` say where the payloads of the frames with this id go: see [`Handlers::place`].
+    pub fn register_placer(
+        &self,
+        id: u8,
+        placer: impl Fn(&[u8], usize, &mut dyn FnMut(BufferMut)) + 'static,
+    ) {
+        self.handlers.borrow_mut().set_placer(id, placer);
+    }
+
     pub fn lanes(&self) -> &Lanes {
         &self.outbound.lanes
     }
@@ -122,13 +137,19 @@ impl Worker {
     pub fn connect(
         &self,
         key: EndpointKey,
-        peer: &WorkerAddress,
+        (peer, contact): (&WorkerAddress, Option<Contact>),
         via: Option<LanePair>,
     ) -> Rc<Endpoint> {
         let open = |lanes: LanePair, via| {
             let address = peer.lanes[usize::from(lanes.remote)].address(key.worker).clone();
             let key = EndpointKey { lanes, ..key };
-            let to = Destination { key, address, process: peer.process, via };
+            let to = Destination {
+                key,
+                address,
+                contact: contact.clone().map(Box::new),
+                process: peer.process,
+                via,
+            };
             self.endpoints.open(to, self.is_polling())
         };
         let needs_wireup = self.lanes().lane(key.lanes.local).needs_wireup();
@@ -187,7 +208,7 @@ impl Worker {
     pub fn poll_fast(&self) -> u32 {
         let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
         let count = match self.rings.poll(&handlers) {
-            0 => self.best_iface.progress(&handlers),
+            0 => self.best_iface.as_ref().map_or(0, |iface| iface.progress(&handlers)),
             count => count,
         };
         if count > 0 {
@@ -218,7 +239,7 @@ impl Worker {
         if self.is_polling() {
             return 0;
         }
-        let (sets, all) = (self.lane_sets(), (1 << self.lanes().plan.lanes.len()) - 1);
+        let (sets, all) = (self.lane_sets(), self.all_lanes);
         let lanes = if depth == Depth::Connected { sets.connected.get() } else { all };
         let mut count = self.poll_set(lanes & !sets.active.get());
         if self.endpoints.take_uct_progress_needed() || depth == Depth::Tick {
@@ -312,7 +333,6 @@ impl Worker {
         let has_ended = self.lanes().has_ended(endpoint.to.process);
         self.wireup.abandon(endpoint);
         self.rings.release(endpoint, has_ended);
-        self.keepalive.release(&self.endpoints, endpoint);
         self.endpoints.close(endpoint, has_ended);
         let lost_operations = endpoint.cancel_queued(error) | abandon(endpoint, error);
         // A copy that the kernel refuses is done again in frames.
@@ -342,7 +362,7 @@ impl Worker {
         }
         let lanes = self.lanes().plan.lanes.iter().enumerate();
         lanes
-            .filter(|(_, lane)| lane.caps.am_bcopy > 0)
+            .filter(|(at, lane)| lane.caps.am_bcopy > 0 && self.all_lanes >> at & 1 == 1)
             .map(|(at, _)| self.lane(at).arm())
             .collect()
     }

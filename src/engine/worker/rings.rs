@@ -112,8 +112,7 @@ impl Rings {
         polled.retain(|(ring, _)| !ring.has_ended());
         let line = self.reply_line(sender.name(), sender.worker());
         // SAFETY: only a process of our own user reaches this lane, and it sends what its writer returned.
-        let attached =
-            unsafe { RingReader::attach(&self.lanes.domains[lane], address, &key, line) };
+        let attached = unsafe { RingReader::attach(self.lanes.domain(lane), address, &key, line) };
         // A ring that cannot be mapped is never answered, and its sender stays with UCT's queue.
         if let Ok(ring) = attached {
             let has_room = polled.len() + accepted.len() < self.lanes.settings.rings;

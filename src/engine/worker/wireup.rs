@@ -5,8 +5,8 @@ use crate::engine::counters::Counter;
 use crate::engine::deferred::{Deferred, Due};
 use crate::engine::endpoint::Endpoint;
 use crate::engine::error::Error;
-use crate::engine::os;
 use crate::engine::runtime::Settings;
+use crate::lane::coarse_time;
 use crate::mem::Buffer;
 use crate::proto::wire::{Class, Framing, Malformed, Stage, WireupRequest, id};
 use crate::proto::wireup::{Action, Handshakes, Timing};
@@ -32,7 +32,7 @@ impl Wireup {
     }
 
     pub fn start(&self, endpoints: &Endpoints, endpoint: &Endpoint) {
-        self.handshakes.borrow_mut().handle_open(endpoint.number, os::coarse_time());
+        self.handshakes.borrow_mut().handle_open(endpoint.number, coarse_time());
         self.act(endpoints, None);
     }
 
@@ -48,7 +48,7 @@ impl Wireup {
 
     pub fn handle_time(&self, endpoints: &Endpoints) {
         let alive = |number| endpoints.get(number).is_some_and(|endpoint| seems_alive(&endpoint));
-        self.handshakes.borrow_mut().handle_time(os::coarse_time(), alive);
+        self.handshakes.borrow_mut().handle_time(coarse_time(), alive);
         self.act(endpoints, None);
     }
 
@@ -67,7 +67,7 @@ impl Wireup {
         let endpoint =
             endpoints.open_back(from, request.lanes, &request.address, Some(via), false)?;
         if endpoint.failure().is_none() {
-            let now = os::coarse_time();
+            let now = coarse_time();
             self.handshakes.borrow_mut().handle_request(endpoint.number, request.stage, now);
             self.act(endpoints, Some(request));
         }

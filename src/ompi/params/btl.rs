@@ -1,10 +1,12 @@
 //! The `btl_uct_*` parameters.
 
 use super::coll;
+use super::site::tcp_ports;
 use super::sources::Sources;
 use crate::mem::Prefetch;
 use crate::ompi::error::Error;
 use crate::ompi::types::Description;
+use crate::proto::select::Ports;
 use crate::proto::wire::MAX_CONTEXTS;
 use std::ffi::CStr;
 use std::time::Duration;
@@ -28,18 +30,19 @@ pub const GENERIC: [&str; 14] = [
     "flags",
 ];
 
-pub const BTL_UCT_PARAMETERS: usize = 12;
+pub const BTL_UCT_PARAMETERS: usize = 13;
 
 /// Name, default, level and help.
 const TABLE: [(&CStr, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
-    (c"memory_domains", c"auto", 3, c"UCX memory domains or devices to use, such as mlx5_0, mlx5_0:1, posix, cma, tcp or eth0; a leading ^ lists those to leave out. auto takes every RDMA device, and also shared memory and TCP if the btl list names this BTL. all takes everything, and none turns the BTL off"),
-    (c"transports", c"any", 3, c"UCX transports to use, best first, such as dc_mlx5, rc_mlx5, rc_verbs, ud, posix or tcp; any stands for the rest, and a leading ^ lists those to leave out"),
+    (c"memory_domains", c"auto", 3, c"Memory domains, devices or subnets to use, such as mlx5_0, mlx5_0:1, posix, cma, tcp, eth0 or 10.1.0.0/16; a leading ^ lists those to leave out. auto takes every RDMA device, and also shared memory and TCP if the btl list names this BTL. all takes everything but sysv, which must be named, and none turns the BTL off"),
+    (c"transports", c"any", 3, c"Transports to use, best first, such as dc_mlx5, rc_mlx5, rc_verbs, ud, posix or tcp; any stands for the rest, and a leading ^ lists those to leave out. sysv and ucx_tcp, which is UCX's own tcp, let other users in and open only when named"),
     (c"connection_domains", c"auto", 4, c"Memory domains or devices that may carry the connection requests of rc transports. auto takes ud on the RDMA devices in use, or else tcp"),
     (c"connection_retry_timeout", c"2000", 4, c"Microseconds before a connection request is first repeated. Each later wait is twice the last, up to a second"),
     (c"peer_timeout", c"30", 4, c"Seconds after which a silent TCP network, or a peer whose UCX acknowledges no connection request, is an error (1 to 86400)"),
+    (c"tcp_ports", c"auto", 3, c"The ports from which each rank takes one to listen on, such as 20000-20999. auto takes the range that is set for btl/tcp, or else for UCX, or else any port"),
     (c"num_contexts_per_module", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
     (c"bind_threads_to_contexts", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
-    (c"async_progress", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations and advances non-blocking collectives while the program computes"),
+    (c"async_progress", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations, advances non-blocking collectives and sends the last of a burst over TCP while the program computes"),
     (c"node_rings", c"16", 5, c"The most shared rings of 128 KiB that each context, and the one-sided service, writes and reads. An endpoint within the node gets one after 32 frames, and the others use UCX's queue (0 to 1024)"),
     (c"ring_prefetch", c"auto", 9, c"How a ring's writer takes the cache lines for its next frame: hint, by a prefetch instruction, or store, by writing to them. auto is store on AMD's processors, which ignore the hint"),
     (c"disable_ucx_memory_hooks", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
@@ -58,6 +61,7 @@ pub struct Parameters {
     pub connection_domains: String,
     pub connection_retry: Duration,
     pub peer_timeout: Duration,
+    pub tcp_ports: Option<Ports>,
     pub contexts: usize,
     pub bind_threads: bool,
     pub async_progress: bool,
@@ -84,6 +88,7 @@ impl Parameters {
             connection_domains: next().text,
             connection_retry: Duration::from_micros(next().number(0..=60_000_000)?),
             peer_timeout: Duration::from_secs(next().number(1..=86_400)?),
+            tcp_ports: tcp_ports(&next().text, sources)?,
             contexts: next().number(0..=MAX_CONTEXTS as u64)? as usize,
             bind_threads: next().switch()?,
             async_progress: next().switch()?,

@@ -2,6 +2,7 @@
 
 pub mod btl;
 pub mod coll;
+pub mod site;
 mod sources;
 mod value;
 

@@ -3,7 +3,7 @@
 //! Open MPI reads `1.5M` as 1 and `abc` as 0, ignores a name that it does not know, and drops a value
 //! whose name a built-in `uct` has taken for another type. So we read the same sources ourselves.
 
-use super::value::Value;
+use super::value::{self, Value};
 use crate::ompi::shim;
 use crate::ompi::types::text;
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use std::ffi::{CStr, CString, c_char};
 /// A name and its value.
 type Setting = (String, String);
 
-/// Every `btl_uct_*`, `btl_uctrs_*` and `coll_uct_*` setting, by its full name, with `uctrs` read as `uct`.
+/// Every `btl_uct_*`, `btl_uctrs_*`, `coll_uct_*` and `btl_tcp_*` setting, by its full name, with `uctrs` read as `uct`.
 pub struct Sources(BTreeMap<String, String>);
 
 impl Sources {
@@ -38,17 +38,25 @@ impl Sources {
         Value::new("btl", name, typed.map_or("", |typed| typed), default)
     }
 
+    /// A parameter of btl/tcp, which is empty unless it is set.
+    pub fn of_tcp(&self, name: &str) -> String {
+        self.0.get(&format!("btl_tcp_{name}")).map_or("", |typed| value::bare(typed)).into()
+    }
+
     /// Each setting of a framework: its full name, and the part after the component's.
     pub fn names<'a>(&'a self, framework: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let ours = self.0.keys().filter(move |full| full.starts_with(framework));
-        ours.filter_map(|full| Some((full.as_str(), full.splitn(3, '_').nth(2)?)))
+        let own_part = move |full: &'a str| full.strip_prefix(framework)?.strip_prefix("_uct_");
+        self.0.keys().filter_map(move |full| Some((full.as_str(), own_part(full)?)))
     }
 }
 
 fn ours((name, value): Setting) -> Option<Setting> {
     let name = name.trim_start_matches("opal_").trim_start_matches("ompi_");
     let name = name.replacen("btl_uctrs_", "btl_uct_", 1);
-    (name.starts_with("btl_uct_") || name.starts_with("coll_uct_")).then_some((name, value))
+    ["btl_uct_", "coll_uct_", "btl_tcp_"]
+        .iter()
+        .any(|start| name.starts_with(start))
+        .then_some((name, value))
 }
 
 /// The first variable is the strongest, and so comes last: 5.0's mpirun appends the files' settings to

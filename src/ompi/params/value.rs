@@ -9,11 +9,16 @@ pub struct Value {
     pub text: String,
 }
 
+/// Without quotes and spaces. Open MPI leaves a comment at the end of a line in the value.
+pub fn bare(typed: &str) -> &str {
+    let typed = typed.split_once('#').map_or(typed, |(value, _comment)| value);
+    typed.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'')
+}
+
 impl Value {
-    /// An empty one means the default. Open MPI leaves a comment at the end of a line in the value.
+    /// An empty one means the default.
     pub fn new(framework: &'static str, name: &'static str, typed: &str, default: &str) -> Self {
-        let typed = typed.split_once('#').map_or(typed, |(value, _comment)| value);
-        let typed = typed.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'');
+        let typed = bare(typed);
         Self { framework, name, text: if typed.is_empty() { default } else { typed }.into() }
     }
 

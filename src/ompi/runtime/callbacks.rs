@@ -38,8 +38,12 @@ impl Runtime for Callbacks {
     }
 
     fn warn(&self, error: &Error) {
-        let is_copied = matches!(error, Error::Registration { .. });
-        output::warn(error, if is_copied { "and copies the data instead" } else { "without it" });
+        let how = match error {
+            Error::Registration { .. } => "and copies the data instead",
+            Error::FallsToTcp { .. } => "over TCP, which is slower",
+            _ => "without it",
+        };
+        output::warn(error, how);
     }
 
     fn trace(&self, line: std::fmt::Arguments) {

@@ -8,12 +8,12 @@ pub use threads::{follow_threads, follow_threads_now};
 
 use super::error::Error;
 use super::global::Global;
-use super::params::Sources;
 use super::params::btl::{self as parameters, Parameters};
+use super::params::{Sources, site};
 use super::types::{Job, text};
 use super::{modex, output, report, shim};
 use crate::engine::{Engine, Settings, Survey};
-use crate::proto::select::Lists;
+use crate::proto::select::{Lists, Site};
 use crate::proto::wire::Name;
 use crate::uct;
 use callbacks::{Callbacks, JobState};
@@ -69,8 +69,12 @@ pub unsafe fn open(
         report::set_level(parameters.report);
         let uses_ompi_hooks = parameters.uses_ompi_hooks;
         // SAFETY: from the caller.
-        let (settings, version) =
-            unsafe { (settings(parameters, job, is_requested)?, text(job.host_version)) };
+        let (settings, version) = unsafe {
+            (
+                settings((parameters, site::rules(sources)), job, is_requested)?,
+                text(job.host_version),
+            )
+        };
         let Some(open) = start(settings, uses_ompi_hooks)? else { return Ok(None) };
         ignored.iter().for_each(|error| output::warn(error, "without it"));
         report::print_plan(&open.engine, &version);
@@ -142,7 +146,11 @@ pub unsafe fn close(has_finished: bool) {
 
 /// # Safety
 /// The job's strings are C strings or null.
-unsafe fn settings(parameters: Parameters, job: &Job, requested: bool) -> Result<Settings, Error> {
+unsafe fn settings(
+    (parameters, site): (Parameters, Site),
+    job: &Job,
+    requested: bool,
+) -> Result<Settings, Error> {
     if job.ranks > Name::RANK_END {
         return Err(Error::TooManyRanks(job.ranks));
     }
@@ -153,7 +161,7 @@ unsafe fn settings(parameters: Parameters, job: &Job, requested: bool) -> Result
     Ok(Settings {
         name: job.name,
         host_name,
-        lists: Lists { memory_domains, transports, connection_domains, requested },
+        lists: Lists { memory_domains, transports, connection_domains, requested, site },
         ucx_users: ["pml_ucx", "osc_ucx", "spml_ucx"].map(file).into(),
         threads: job.threads,
         contexts: parameters.contexts,
@@ -163,6 +171,7 @@ unsafe fn settings(parameters: Parameters, job: &Job, requested: bool) -> Result
         ring_prefetch: parameters.ring_prefetch,
         connection_retry: parameters.connection_retry,
         peer_timeout: parameters.peer_timeout,
+        tcp_ports: parameters.tcp_ports,
         local_ranks: job.local_ranks as usize,
         spans_nodes: job.ranks > job.local_ranks,
     })

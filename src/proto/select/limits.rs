@@ -28,7 +28,7 @@ impl Limits {
             max_send_size: longest.max(eager_limit(best)),
             latency: (best.caps.latency * 1e6).ceil() as u32,
             bandwidth: (best.caps.bandwidth * 8e-6) as u32,
-            has_network: plan.with(Roles::MESSAGES).any(|lane| lane.class != Class::Shared),
+            has_network: plan.with(Roles::MESSAGES).any(|lane| lane.offer.leaves_the_node()),
         }
     }
 }

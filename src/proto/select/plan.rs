@@ -1,10 +1,12 @@
 //! The lanes that a process opens, their roles, and why every other transport lost.
 
+use super::site::Use;
 use super::{AtomicCode, Caps};
 use super::{Error, Filter, Offer};
 use crate::proto::wire::{
     Class, IfaceAddress, KEY_BYTES, MAX_LANES, MAX_RAILS, NativeAtomics, Roles,
 };
+use std::cmp::Reverse;
 
 #[derive(Clone, Debug)]
 pub struct Lane {
@@ -14,6 +16,8 @@ pub struct Lane {
     pub roles: Roles,
     /// Its place among the lanes that have the RDMA role.
     pub key_slot: Option<u8>,
+    /// Its place in the user's list of domains.
+    pub place: usize,
 }
 
 impl Lane {
@@ -29,6 +33,8 @@ pub struct Plan {
     pub lanes: Vec<Lane>,
     /// `sysv/memory: posix/memory ranks higher`.
     pub losers: Vec<String>,
+    /// Those of them that lost to a setting of UCX or btl/tcp.
+    pub left_out_by_site: Vec<String>,
 }
 
 impl Plan {
@@ -40,12 +46,26 @@ impl Plan {
         mut probe: impl FnMut(&Offer) -> Result<Caps, Error>,
     ) -> Result<Self, Error> {
         let mut ranked: Vec<_> = offers.iter().map(|offer| (filter.rank(offer), offer)).collect();
-        ranked.sort_by_key(|(rank, offer)| (*rank, offer.resource.device != "lo"));
+        ranked.sort_by_key(|(rank, offer)| {
+            (*rank, offer.ip.map(|ip| (Reverse(ip.speed), ip.address().is_ipv6())))
+        });
+        let roles_of = |offer: &Offer, wanted: Roles| match filter.may_connect(offer, offers) {
+            true => wanted,
+            false => wanted - Roles::CONNECTION,
+        };
         let mut plan = Self::default();
         let mut passed_over = Vec::new();
         for (rank, offer) in ranked {
-            match rank.map_err(String::from).and_then(|_| plan.has_room_for(offer)) {
-                Ok(()) => plan.admit(offer, probe(offer)?, filter, Roles::all()),
+            let allowed = rank.map_err(String::from).and_then(|(_, _, place, _)| {
+                if let Some(setting) = filter.site_objection(offer, offers, Use::Traffic) {
+                    let reason = format!("{setting} leaves it out");
+                    plan.left_out_by_site.push(format!("{}: {reason}", offer.label()));
+                    return Err(reason);
+                }
+                plan.has_room_for(offer).map(|()| place)
+            });
+            match allowed {
+                Ok(place) => plan.admit(offer, probe(offer)?, roles_of(offer, Roles::all()), place),
                 Err(reason) => passed_over.push((offer, reason)),
             }
         }
@@ -55,10 +75,10 @@ impl Plan {
             let rival = |lane: &Lane| lane.offer.resource.device == offer.resource.device;
             let wanted = needs_wireups
                 && !has_datagrams
-                && filter.may_connect(offer)
+                && filter.may_connect(offer, offers)
                 && plan.lanes.len() < MAX_LANES;
             if wanted && !plan.with(Roles::CONNECTION).any(rival) {
-                plan.admit(offer, probe(offer)?, filter, Roles::CONNECTION);
+                plan.admit(offer, probe(offer)?, Roles::CONNECTION, 0);
             } else {
                 plan.lose(offer, &reason);
             }
@@ -111,11 +131,22 @@ impl Plan {
                         && (lane.class == class
                             || (lane.class == Class::Rdma && !lane.needs_wireup()))
                 }
-                Class::Tcp => resource.device == "lo" && lane.class == Class::Shared,
+                // An interface keeps an address of each family, and loopback just one.
+                Class::Tcp => {
+                    let family = |offer: &Offer| {
+                        offer.ip.filter(|ip| !ip.is_loopback()).map(|ip| ip.address().is_ipv4())
+                    };
+                    lane.offer.resource == *resource && family(&lane.offer) == family(offer)
+                }
             }
         };
         if let Some(winner) = self.lanes.iter().find(beats) {
-            return Err(format!("{} ranks higher", winner.offer.label()));
+            return Err(match offer.ip.zip(winner.offer.ip) {
+                Some((ip, used)) => {
+                    format!("{} is not needed beside {}", ip.address(), used.address())
+                }
+                None => format!("{} ranks higher", winner.offer.label()),
+            });
         }
         if class == Class::Rdma
             && self.lanes.iter().filter(|lane| lane.class == class).count() == MAX_RAILS
@@ -128,14 +159,18 @@ impl Plan {
         Ok(())
     }
 
-    fn admit(&mut self, offer: &Offer, caps: Caps, filter: &Filter, allowed: Roles) {
+    fn admit(&mut self, offer: &Offer, caps: Caps, allowed: Roles, place: usize) {
         let class = offer.class();
-        let mut roles = roles(class, &caps) & allowed;
-        if !filter.may_connect(offer) {
-            roles.remove(Roles::CONNECTION);
-        }
+        let roles = roles(class, &caps) & allowed;
         if !roles.is_empty() {
-            self.lanes.push(Lane { offer: offer.clone(), class, caps, roles, key_slot: None });
+            self.lanes.push(Lane {
+                offer: offer.clone(),
+                class,
+                caps,
+                roles,
+                key_slot: None,
+                place,
+            });
         } else if class == Class::Copy {
             self.lose(offer, "it copies only registered memory");
         } else {
@@ -169,6 +204,6 @@ fn roles(class: Class, caps: &Caps) -> Roles {
     roles.set(Roles::RDMA, rdma);
     roles.set(Roles::ATOMICS, rdma && caps.atomics64.has(AtomicCode::CompareSwap));
     roles.set(Roles::COPY, class == Class::Copy && keyless_put && caps.get_zcopy.max > 0);
-    roles.set(Roles::PUSH, class == Class::Tcp && keyless_put && messages);
+    roles.set(Roles::IN_PLACE, caps.places_payloads);
     roles
 }

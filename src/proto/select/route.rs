@@ -1,8 +1,9 @@
 //! The lanes that serve one peer.
 
-use super::{Lane, Plan};
+use super::Plan;
+use super::pairs::Matcher;
 use crate::mem::Width;
-use crate::proto::wire::{Class, LaneAddress, LanePair, MAX_RAILS, Roles, WorkerAddress};
+use crate::proto::wire::{Class, LanePair, MAX_RAILS, Roles, WorkerAddress};
 
 /// How atomics reach a peer. The peer's address decides, so that all origins agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,15 +30,15 @@ pub struct Route {
     /// Carries connection requests for the lanes that need them.
     pub wireup: Option<LanePair>,
     pub copy: Option<LanePair>,
-    /// Whether the lane for messages also puts.
-    pub push: bool,
+    /// Whether the lane for messages takes long payloads in place.
+    pub in_place: bool,
     /// Lanes for native put and get, each with the slot of its key in the peer's handles.
     pub rails: [Option<(LanePair, u8)>; MAX_RAILS],
     pub atomics: Atomics,
 }
 
 impl Route {
-    /// `ours` is the address made from `plan`, and `reaches` is UCT's opinion of a pair. The error says
+    /// `ours` is the address made from `plan`, and `reaches` is the transport's opinion of a pair. The error says
     /// why no lane carries messages to the peer.
     pub fn new(
         plan: &Plan,
@@ -71,15 +72,15 @@ impl Route {
             narrow: native.narrow,
         });
         let copy = usable(Roles::COPY).next().filter(|_| lane(messages).class == Class::Shared);
-        let push = (lane(messages).roles & remote(messages).roles).contains(Roles::PUSH);
-        Ok(Self { messages, wireup: connection, copy, push, rails, atomics })
+        let in_place = (lane(messages).roles & remote(messages).roles).contains(Roles::IN_PLACE);
+        Ok(Self { messages, wireup: connection, copy, in_place, rails, atomics })
     }
 
     /// One line for the report.
     pub fn describe(&self, plan: &Plan) -> String {
         let label = |pair: LanePair| plan.lanes[usize::from(pair.local)].offer.label();
         let rails: Vec<_> = self.rails.iter().flatten().map(|&(pair, _)| label(pair)).collect();
-        let transfers = match self.copy.or(self.push.then_some(self.messages)) {
+        let transfers = match self.copy.or(self.in_place.then_some(self.messages)) {
             _ if !rails.is_empty() => format!("native ({})", rails.join(", ")),
             Some(pair) => format!("software (large: {})", label(pair)),
             None => "software".into(),
@@ -100,81 +101,5 @@ impl Route {
             line += &format!("; connections over {}", label(pair));
         }
         line
-    }
-}
-
-struct Matcher<'a> {
-    plan: &'a Plan,
-    ours: &'a WorkerAddress,
-    theirs: &'a WorkerAddress,
-    reaches: &'a dyn Fn(LanePair) -> bool,
-}
-
-impl Matcher<'_> {
-    /// The pairs of one transport that have `roles` at both ends.
-    fn candidates(
-        &self,
-        roles: Roles,
-    ) -> impl Iterator<Item = (LanePair, &Lane, &LaneAddress, &LaneAddress)> {
-        let ours = self.plan.lanes.iter().zip(&self.ours.lanes).zip(0..);
-        ours.flat_map(move |((lane, near), local)| {
-            let theirs = self.theirs.lanes.iter().zip(0..);
-            theirs
-                .filter(move |(far, _)| {
-                    far.transport == near.transport && (far.roles & near.roles).contains(roles)
-                })
-                .map(move |(far, remote)| (LanePair { local, remote }, lane, near, far))
-        })
-    }
-
-    /// The pairs that work, best first: by transport, then by how surely the devices share a network.
-    fn pairs(&self, roles: Roles) -> Vec<LanePair> {
-        let mut found: Vec<_> = self
-            .candidates(roles)
-            .filter(|&(pair, _, near, far)| {
-                near.geometry == far.geometry && !self.has_our_ip(far) && (self.reaches)(pair)
-            })
-            .map(|(pair, _, near, far)| {
-                let transport =
-                    self.ours.lanes.iter().position(|lane| lane.transport == near.transport);
-                let apart =
-                    near.subnet.zip(far.subnet).is_some_and(|(near, far)| !near.holds(far.ip));
-                ((transport, apart, near.device != far.device), pair)
-            })
-            .collect();
-        found.sort_by_key(|&(order, _)| order);
-        found.into_iter().map(|(_, pair)| pair).collect()
-    }
-
-    /// Whether a lane of another machine has an IP address of this one, as container bridges do.
-    fn has_our_ip(&self, far: &LaneAddress) -> bool {
-        let ip = |lane: &LaneAddress| lane.subnet.map(|subnet| subnet.ip);
-        let elsewhere = self.ours.process.machine != self.theirs.process.machine;
-        elsewhere && ip(far).is_some() && self.ours.lanes.iter().any(|near| ip(near) == ip(far))
-    }
-
-    fn explain(&self) -> String {
-        let differs = |&(pair, _, near, far): &(LanePair, &Lane, &LaneAddress, &LaneAddress)| {
-            near.geometry != far.geometry && (self.reaches)(pair)
-        };
-        if let Some((_, lane, ..)) = self.candidates(Roles::MESSAGES).find(differs) {
-            return format!(
-                "its {} has other queue sizes; give all ranks the same UCX_* settings",
-                lane.offer.label()
-            );
-        }
-        let labels = |address: &WorkerAddress| {
-            let lanes = address.lanes.iter().filter(|lane| lane.roles.contains(Roles::MESSAGES));
-            lanes
-                .map(|lane| format!("{}/{}", lane.transport, lane.device))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        format!(
-            "no lane here ({}) reaches one on {} ({})",
-            labels(self.ours),
-            self.theirs.host,
-            labels(self.theirs)
-        )
     }
 }

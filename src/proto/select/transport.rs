@@ -10,6 +10,16 @@ pub struct DomainName {
     pub name: String,
 }
 
+impl DomainName {
+    /// The components, other than those of RDMA devices, whose domains hold host memory.
+    /// cbindgen:ignore
+    pub(super) const OF_A_NODE: &[&str] = &["posix", "sysv", "xpmem", "cma", "knem", "tcp", "self"];
+
+    pub fn is_rdma(&self) -> bool {
+        matches!(self.component.as_str(), "ib" | "ugni")
+    }
+}
+
 /// A transport on a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
@@ -70,6 +80,8 @@ pub struct Caps {
     pub atomics32: AtomicSet,
     pub atomics64: AtomicSet,
     pub connects_to_iface: bool,
+    /// Whether a frame can bring a long payload, which is read straight into its place.
+    pub places_payloads: bool,
     /// Put and get need registered memory, whose packed key is `key_len` bytes.
     pub needs_key: bool,
     pub key_len: usize,

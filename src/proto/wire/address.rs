@@ -2,7 +2,10 @@
 //! interfaces of the two workers that peers send to: its first context, and its service.
 
 use super::cursor::{Reader, Writer};
+use super::greeting::Secret;
 use super::{MAX_RAILS, Malformed, WorkerId};
+use ipnet::IpNet;
+use std::net::IpAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const MAX_LANES: usize = 24;
@@ -18,6 +21,7 @@ pub enum Class {
     Rdma,
     /// A NIC's datagrams, which UCT makes reliable: ud.
     Datagram,
+    /// Sockets: our own lane, and UCT's tcp.
     Tcp,
 }
 
@@ -35,8 +39,8 @@ bitflags::bitflags! {
         const CONNECTION = 1 << 3;
         /// Put and get on any memory, without the target's help.
         const COPY = 1 << 4;
-        /// Puts into any memory, which is how a large get is answered without frames.
-        const PUSH = 1 << 5;
+        /// Long payloads, which go from one buffer to the other without passing through frames.
+        const IN_PLACE = 1 << 5;
     }
 }
 
@@ -55,7 +59,7 @@ impl LanePair {
     }
 }
 
-/// One UCT interface.
+/// One worker's interface to a lane. Frames carry it too, so it holds no secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IfaceAddress {
     pub device: Vec<u8>,
@@ -81,17 +85,43 @@ impl IfaceAddress {
     }
 }
 
-/// An interface's IP address and mask; IPv4 ones are mapped into IPv6.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Subnet {
-    pub ip: u128,
-    pub mask: u128,
+/// One address of a network interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IpInterface {
+    /// The address, with the length of its subnet's prefix.
+    pub net: IpNet,
+    /// Megabits a second; 0 if the kernel does not know, and the largest number for loopback.
+    pub speed: u32,
 }
 
-impl Subnet {
-    pub fn holds(self, ip: u128) -> bool {
-        (self.ip ^ ip) & self.mask == 0
+impl IpInterface {
+    pub fn address(self) -> IpAddr {
+        self.net.addr()
+    }
+
+    pub fn is_loopback(self) -> bool {
+        self.address().is_loopback()
+    }
+
+    pub fn shares_subnet_with(self, other: Self) -> bool {
+        self.net.contains(&other.address())
+    }
+
+    fn write(self, out: &mut Writer) {
+        match self.address() {
+            IpAddr::V4(address) => out.field(false).field(address.octets()),
+            IpAddr::V6(address) => out.field(true).field(address.octets()),
+        };
+        out.field(self.net.prefix_len()).field(self.speed);
+    }
+
+    fn read(input: &mut Reader) -> Result<Self, Malformed> {
+        let address = match input.flag()? {
+            false => IpAddr::from(input.field::<[u8; 4]>()?),
+            true => IpAddr::from(input.field::<[u8; 16]>()?),
+        };
+        let net = IpNet::new(address, input.field()?).map_err(|_| Malformed::Field("subnet"))?;
+        Ok(Self { net, speed: input.field()? })
     }
 }
 
@@ -103,7 +133,10 @@ pub struct LaneAddress {
     /// Shared-memory senders assume their own queue layout, so two lanes must agree on this: the number of
     /// entries, and the bytes in each. Their segments may differ, because a frame fits both.
     pub geometry: [u32; 2],
-    pub subnet: Option<Subnet>,
+    /// Only lanes of one realm reach each other. For loopback it stands for the network namespace, and for
+    /// posix for the processes that may open each other's descriptors. Otherwise it is 0.
+    pub realm: u64,
+    pub ip: Option<IpInterface>,
     /// Which of a [`Handle`](super::Handle)'s keys belongs to this lane.
     pub key_slot: Option<u8>,
     /// The first context's interface, which receives messages.
@@ -142,10 +175,20 @@ pub struct WorkerAddress {
     pub atomics: Option<NativeAtomics>,
     /// The address and packed key of the shared page on which large copies are divided.
     pub shared_page: Option<(u64, Vec<u8>)>,
+    /// The port that its TCP lanes listen on, and the secret that lets a peer in.
+    pub tcp: Option<(u16, Secret)>,
+    /// Whether its node has an RDMA device that the user's lists put before TCP.
+    pub prefers_rdma: bool,
     pub lanes: Vec<LaneAddress>,
 }
 
 impl WorkerAddress {
+    /// Whether a NIC carries its messages to other nodes.
+    pub fn has_nic(&self) -> bool {
+        let is_nic = |lane: &LaneAddress| lane.ip.is_none() && lane.geometry == [0; 2];
+        self.lanes.iter().any(|lane| lane.roles.contains(Roles::MESSAGES) && is_nic(lane))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Writer::versioned();
         out.blob(self.host.as_bytes()).field(self.process);
@@ -155,11 +198,12 @@ impl WorkerAddress {
         out.optional(self.shared_page.as_ref(), |(address, key), out| {
             _ = out.field(*address).blob(key)
         });
-        out.field(self.lanes.len() as u8);
+        out.optional(self.tcp.clone(), |(port, secret), out| _ = out.field(port).field(secret));
+        out.field(self.prefers_rdma).field(self.lanes.len() as u8);
         for lane in &self.lanes {
             out.blob(lane.transport.as_bytes()).blob(lane.device.as_bytes());
-            out.field(lane.roles.bits()).field(lane.geometry);
-            out.optional(lane.subnet, |subnet, out| _ = out.field(subnet));
+            out.field(lane.roles.bits()).field(lane.geometry).field(lane.realm);
+            out.optional(lane.ip, IpInterface::write);
             out.optional(lane.key_slot, |slot, out| _ = out.field(slot));
             lane.first.write(&mut out);
             lane.service.write(&mut out);
@@ -173,7 +217,8 @@ impl WorkerAddress {
         let atomics = input
             .optional(|input| Ok(NativeAtomics { lane: input.field()?, narrow: input.flag()? }))?;
         let shared_page = input.optional(|input| Ok((input.field()?, input.blob()?)))?;
-        let count = usize::from(input.field::<u8>()?);
+        let tcp = input.optional(|input| Ok((input.field()?, input.field()?)))?;
+        let (prefers_rdma, count) = (input.flag()?, usize::from(input.field::<u8>()?));
         if count > MAX_LANES {
             return Err(Malformed::Field("number of lanes"));
         }
@@ -184,7 +229,7 @@ impl WorkerAddress {
         {
             return Err(Malformed::Field("lane for atomics"));
         }
-        input.finish(Self { host, process, atomics, shared_page, lanes })
+        input.finish(Self { host, process, atomics, shared_page, tcp, prefers_rdma, lanes })
     }
 }
 
@@ -194,7 +239,8 @@ fn read_lane(input: &mut Reader) -> Result<LaneAddress, Malformed> {
         device: input.text()?,
         roles: Roles::from_bits(input.field()?).ok_or(Malformed::Field("set of roles"))?,
         geometry: input.field()?,
-        subnet: input.optional(Reader::field)?,
+        realm: input.field()?,
+        ip: input.optional(IpInterface::read)?,
         key_slot: input.optional(Reader::field)?,
         first: IfaceAddress::read(input)?,
         service: IfaceAddress::read(input)?,

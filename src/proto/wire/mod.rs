@@ -7,16 +7,18 @@ mod address;
 mod clients;
 mod cursor;
 mod framing;
+pub mod greeting;
 mod handle;
 pub mod id;
 mod message;
 mod name;
+pub mod record;
 mod rma;
 mod wireup;
 
 pub use address::{
-    Class, IfaceAddress, LaneAddress, LanePair, MAX_LANES, NativeAtomics, Process, Roles, Subnet,
-    WorkerAddress,
+    Class, IfaceAddress, IpInterface, LaneAddress, LanePair, MAX_LANES, NativeAtomics, Process,
+    Roles, WorkerAddress,
 };
 pub use clients::{BankAddress, BankWrite, SegmentKey};
 pub use framing::Framing;
@@ -28,7 +30,7 @@ pub use rma::{CopyRequest, OpenStream, Refusal, Replies, Request, Requests, Targ
 pub use wireup::{Stage, WireupRequest};
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 4;
+pub const VERSION: u16 = 5;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -57,10 +57,13 @@ pub enum Request<'a> {
     Get {
         len: u32,
     },
-    /// The target puts `len` bytes at the origin's address `to`, then replies.
-    Push {
+    /// A reply of its own brings `len` bytes as its payload.
+    GetInPlace {
         len: u32,
-        to: u64,
+    },
+    /// It is alone in its frame, which brings `len` bytes as its payload.
+    PutInPlace {
+        len: u32,
     },
     /// The reply holds the word's old value.
     Atomic(Atomic),
@@ -68,11 +71,12 @@ pub enum Request<'a> {
 
 const PUT: u32 = 0;
 const GET: u32 = 1;
-const PUSH: u32 = 2;
+const GET_IN_PLACE: u32 = 2;
 const ATOMIC: u32 = 3;
 const PUT_FRAGMENT: u32 = 4;
 const SCATTER: u32 = 5;
 const GATHER: u32 = 6;
+const PUT_IN_PLACE: u32 = 7;
 const KIND_BITS: u32 = 3;
 
 /// What every request starts with. The low bits of `word` are its kind. The rest are its length, or
@@ -118,10 +122,8 @@ impl Request<'_> {
             }
             Self::Gather(blocks) => append_strided(GATHER, target, blocks, frame),
             Self::Get { len } => frame.extend_from_slice(&head(GET, len, target)),
-            Self::Push { len, to } => {
-                frame.extend_from_slice(&head(PUSH, len, target));
-                frame.extend_from_slice(to.as_bytes());
-            }
+            Self::GetInPlace { len } => frame.extend_from_slice(&head(GET_IN_PLACE, len, target)),
+            Self::PutInPlace { len } => frame.extend_from_slice(&head(PUT_IN_PLACE, len, target)),
             Self::Atomic(Atomic { op, width, operand }) => {
                 let code = match op {
                     AtomicOp::Add => 0,
@@ -146,7 +148,7 @@ impl Request<'_> {
         match *self {
             Self::Put(bytes) | Self::PutFragment(bytes) => bytes.len(),
             Self::Scatter(blocks, _) | Self::Gather(blocks) => blocks.extent(),
-            Self::Get { len } | Self::Push { len, .. } => len as usize,
+            Self::Get { len } | Self::GetInPlace { len } | Self::PutInPlace { len } => len as usize,
             Self::Atomic(atomic) => atomic.width.bytes(),
         }
     }
@@ -200,14 +202,14 @@ impl<'a> Requests<'a> {
         let request = match word % (1 << KIND_BITS) {
             PUT => Request::Put(input.bytes(detail as usize)?),
             GET => Request::Get { len: detail },
-            PUSH => Request::Push { len: detail, to: input.field()? },
+            GET_IN_PLACE => Request::GetInPlace { len: detail },
             ATOMIC => Request::Atomic(read_atomic(detail, input)?),
             PUT_FRAGMENT => Request::PutFragment(input.bytes(detail as usize)?),
             SCATTER => {
                 Request::Scatter(read_strided(detail, input)?, input.bytes(detail as usize)?)
             }
             GATHER => Request::Gather(read_strided(detail, input)?),
-            _ => return Err(Malformed::Field("kind of request")),
+            PUT_IN_PLACE.. => Request::PutInPlace { len: detail },
         };
         Ok(Some((Target { region, address }, request)))
     }

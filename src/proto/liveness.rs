@@ -1,0 +1,45 @@
+//! Decides from the kernel's view of a TCP connection that its peer is lost.
+//!
+//! `TCP_USER_TIMEOUT` cannot do that: it also fires on a full window, and so drops a receiver that only
+//! computes. The kernel doubles its wait between retries, so the network may be back long before the next.
+//! A peer is therefore lost only once a retry that was sent *after* the timeout has gone unanswered too.
+
+use std::time::Duration;
+
+/// How long the last retry gets for its answer. It covers a new address resolution.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
+/// What `TCP_INFO` says.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Retransmissions and probes since the last acknowledgement.
+    pub retries: u32,
+    pub since_acknowledgement: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Liveness(Option<Silence>);
+
+#[derive(Clone, Copy, Debug)]
+struct Silence {
+    since: Duration,
+    /// The retries that had been sent when the timeout passed.
+    retries_in_time: Option<u32>,
+    /// When one more was seen.
+    last_retry: Option<Duration>,
+}
+
+impl Liveness {
+    pub fn is_lost(&mut self, now: Duration, sample: Sample, timeout: Duration) -> bool {
+        self.0.take_if(|silence| sample.since_acknowledgement < now - silence.since);
+        if sample.retries == 0 {
+            self.0 = None;
+            return false;
+        }
+        let silence =
+            self.0.get_or_insert(Silence { since: now, retries_in_time: None, last_retry: None });
+        now - silence.since >= timeout
+            && sample.retries > *silence.retries_in_time.get_or_insert(sample.retries)
+            && now - *silence.last_retry.get_or_insert(now) >= LAST_WAIT
+    }
+}

@@ -1,0 +1,132 @@
+//! Runs all greetings of the process, in both directions. Any thread that polls either side may.
+
+use super::acceptor::{Acceptor, Call};
+use super::dialler::Dialler;
+use super::link::{Link, Side};
+use super::links::Links;
+use super::listen::Listener;
+use super::socket::{Socket, is_out_of_descriptors};
+use crate::proto::select::Contact;
+use crate::proto::wire::greeting::Secret;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollTimeout};
+use rustc_hash::FxHashSet;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
+
+/// How often timers and silent sockets are looked at.
+const TIMER_PERIOD: Duration = Duration::from_millis(20);
+
+pub struct Greeter {
+    /// Has the listeners, and the sockets that are in their greeting.
+    pub epoll: Arc<Epoll>,
+    acceptor: Acceptor,
+    diallers: Vec<Dialler>,
+    /// The addresses that did not answer when another of their peer's did. They are tried last.
+    dead_ends: FxHashSet<IpAddr>,
+    next_timer: Duration,
+}
+
+impl Greeter {
+    pub fn new(listeners: Vec<Listener>, secret: Secret) -> io::Result<Self> {
+        let epoll = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
+        let (diallers, dead_ends, next_timer) = Default::default();
+        let acceptor = Acceptor::new(listeners, secret, epoll.clone())?;
+        Ok(Self { epoll, acceptor, diallers, dead_ends, next_timer })
+    }
+
+    pub fn is_dialling(&self) -> bool {
+        !self.diallers.is_empty()
+    }
+
+    /// Has a link opened, unless it is open or is being dialled.
+    pub fn dial(&mut self, link: &Arc<Link>, contact: &Contact, links: &Links, now: Duration) {
+        if link.main().is_none() && !self.diallers.iter().any(|d| Arc::ptr_eq(&d.link, link)) {
+            let mut contact = contact.clone();
+            if self.dead_ends.contains(&contact.paths[0].remote.ip()) {
+                contact.paths.sort_by_key(|path| self.dead_ends.contains(&path.remote.ip()));
+                links.detours.lock().insert(link.key.peer, contact.paths[0].lane);
+            }
+            self.advance(Dialler::new(link.clone(), 0, contact), links, now);
+        }
+    }
+
+    /// Returns how many sockets had something to say.
+    pub fn handle_sockets(&mut self, links: &Links, now: Duration) -> u32 {
+        let mut events = [EpollEvent::empty(); 64];
+        let count = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        for fd in events[..count].iter().map(|event| event.data() as RawFd) {
+            if let Some(at) = self.diallers.iter().position(|dialler| dialler.fd() == Some(fd)) {
+                let dialler = self.diallers.swap_remove(at);
+                self.advance(dialler, links, now);
+                continue;
+            }
+            // If both ends have sent their proofs, the dial of the lower name stands.
+            let has_precedence = |link: &Link| {
+                let is_ours = |dialler: &Dialler| std::ptr::eq(&*dialler.link, link);
+                links.settings.name < link.key.peer
+                    && self.diallers.iter().any(|dialler| is_ours(dialler) && dialler.has_proved())
+            };
+            self.acceptor.handle(fd, &Call { links, now, has_precedence: &has_precedence });
+            self.diallers.retain(is_needed);
+        }
+        count as u32
+    }
+
+    pub fn handle_time(&mut self, links: &Links, now: Duration) {
+        if now >= self.next_timer {
+            self.next_timer = now + TIMER_PERIOD;
+            self.acceptor.handle_time(links, now);
+            for dialler in std::mem::take(&mut self.diallers).into_iter().filter(is_needed) {
+                self.advance(dialler, links, now);
+            }
+        }
+    }
+
+    fn advance(&mut self, mut dialler: Dialler, links: &Links, now: Duration) {
+        match dialler.advance(&links.settings, &self.epoll, now) {
+            Ok(None) => self.diallers.push(dialler),
+            Ok(Some(socket)) => self.finish(&dialler, socket, links, now),
+            Err(error) if is_out_of_descriptors(&error) && self.acceptor.make_room(links, now) => {
+                self.advance(dialler, links, now)
+            }
+            Err(error) if dialler.socket == 0 => _ = links.fail(&dialler.link, None, error),
+            // A link does without a stripe that cannot be made.
+            Err(_) => {}
+        }
+    }
+
+    fn finish(&mut self, dialler: &Dialler, socket: Socket, links: &Links, now: Duration) {
+        let (Dialler { link, contact, .. }, path) = (dialler, dialler.path());
+        if dialler.socket > 0 {
+            link.sockets[usize::from(dialler.socket)].get_or_init(|| socket);
+            link.stripes.fetch_or(1 << dialler.socket, Release);
+            return;
+        }
+        links.open(link, socket);
+        if dialler.path > 0 {
+            self.dead_ends
+                .extend(contact.paths[..dialler.path].iter().map(|path| path.remote.ip()));
+            links.detours.lock().insert(link.key.peer, path.lane);
+        }
+        self.dead_ends.remove(&path.remote.ip());
+        // Payloads are the bytes of puts and gets, which only these links carry.
+        if (link.key.ours, link.key.theirs) == (Side::Contexts, Side::Service) {
+            for (stripe, number) in contact.stripes_beside(path).into_iter().zip(1..) {
+                if !self.dead_ends.contains(&stripe.remote.ip()) {
+                    let only =
+                        Contact { secret: contact.secret.clone(), paths: vec![stripe.clone()] };
+                    self.advance(Dialler::new(link.clone(), number, only), links, now);
+                }
+            }
+        }
+    }
+}
+
+/// False once the peer's own dial has opened the link, or the link has failed.
+fn is_needed(Dialler { link, socket, .. }: &Dialler) -> bool {
+    !link.has_failed() && link.sockets[usize::from(*socket)].get().is_none()
+}

@@ -1,0 +1,81 @@
+//! A link: the sockets between one side of this process and one side of a peer.
+
+use super::socket::Socket;
+use super::writer::Writer;
+use crate::lane::Error;
+use crate::proto::wire::record::SOCKETS;
+use crate::proto::wire::{Name, WorkerId};
+use parking_lot::Mutex;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::Acquire};
+
+/// The workers of a process that share sockets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Contexts,
+    Service,
+}
+
+impl Side {
+    #[inline]
+    pub fn of(worker: WorkerId) -> Self {
+        if worker == WorkerId::SERVICE { Self::Service } else { Self::Contexts }
+    }
+
+    /// The worker that stands for it in a greeting.
+    pub fn worker(self) -> WorkerId {
+        if self == Self::Service { WorkerId::SERVICE } else { WorkerId::FIRST }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub peer: Name,
+    pub ours: Side,
+    pub theirs: Side,
+}
+
+pub struct Link {
+    pub key: Key,
+    /// The main socket, and then the stripes. Each is set once it has been greeted.
+    pub sockets: [OnceLock<Socket>; SOCKETS],
+    /// A bit for each stripe that both ends are known to have.
+    pub stripes: AtomicU8,
+    /// Why it failed, and on which lane if that is known.
+    pub failure: OnceLock<(Option<u8>, Error)>,
+    pub writer: Mutex<Writer>,
+}
+
+impl Link {
+    pub fn new(key: Key) -> Self {
+        let (sockets, stripes, failure, writer) = Default::default();
+        Self { key, sockets, stripes, failure, writer }
+    }
+
+    /// `None` until the link is open.
+    #[inline]
+    pub fn main(&self) -> Option<&Socket> {
+        self.sockets[0].get()
+    }
+
+    #[inline]
+    pub fn stripes(&self) -> u8 {
+        self.stripes.load(Acquire)
+    }
+
+    pub fn sockets_in_use(&self) -> impl Iterator<Item = &Socket> {
+        let in_use = self.stripes() | 1;
+        (0..SOCKETS).filter(move |n| in_use >> n & 1 == 1).filter_map(|n| self.sockets[n].get())
+    }
+
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.sockets.iter().filter_map(OnceLock::get).for_each(Socket::drain);
+    }
+}

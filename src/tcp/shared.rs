@@ -1,0 +1,91 @@
+//! The state of the TCP lane that all workers of a process share.
+
+use super::greeter::Greeter;
+use super::link::{Key, Link, Side};
+use super::links::{Counts, Links, Settings};
+use super::listen::listen;
+use super::reader::{GREETER, Reader};
+use super::splice::SparePipe;
+use super::unsent::Unsent;
+use crate::lane::{Error, coarse_time};
+use crate::proto::select::Contact;
+use crate::proto::wire::Name;
+use crate::proto::wire::greeting::Secret;
+use nix::sys::epoll::{EpollEvent, EpollFlags};
+use parking_lot::Mutex;
+use std::io;
+use std::sync::Arc;
+
+pub struct Tcp {
+    /// What the worker address tells peers: the port, and the secret.
+    pub published: (u16, Secret),
+    /// By side. Handlers run under these locks, which are only ever tried.
+    pub(super) readers: [Mutex<Reader>; 2],
+    pub(super) greeter: Mutex<Greeter>,
+    pub(super) links: Links,
+    pub(super) unsent: Unsent,
+    pub(super) spare_pipe: SparePipe,
+}
+
+impl Tcp {
+    /// Draws the secret, and starts listening.
+    pub fn open(settings: Settings) -> io::Result<Arc<Self>> {
+        let mut secret = Secret([0; 32]);
+        getrandom::fill(&mut secret.0).map_err(|cause| io::Error::other(cause.to_string()))?;
+        let (listeners, port) =
+            listen(&settings.addresses, settings.ports.as_ref(), settings.name.rank)?;
+        let (greeter, links) = (Greeter::new(listeners, secret.clone())?, Links::new(settings)?);
+        for side in &links.watched {
+            side.epoll.add(&greeter.epoll.0, EpollEvent::new(EpollFlags::EPOLLIN, GREETER))?;
+        }
+        Ok(Arc::new(Self {
+            published: (port, secret),
+            readers: [Side::Contexts, Side::Service].map(|side| Reader::new(side).into()),
+            greeter: greeter.into(),
+            links,
+            unsent: Unsent::default(),
+            spare_pipe: SparePipe::new(),
+        }))
+    }
+
+    /// Lets frames be held. When bytes are left unsent, `call` has a thread run [`Self::send_unsent`],
+    /// and says whether it could.
+    pub fn set_helper(&self, call: impl Fn() -> bool + Send + Sync + 'static) {
+        self.unsent.call_helper.get_or_init(|| Box::new(call));
+    }
+
+    /// True if it has to be called again.
+    pub fn send_unsent(&self) -> bool {
+        self.unsent.flush_all(&self.links)
+    }
+
+    /// Whether every peer's kernel has all that we sent it, apart from peers in the `finished` job.
+    pub fn is_flushed(&self, finished: Option<u32>) -> bool {
+        let links: Vec<_> = self.links.table.lock().values().cloned().collect();
+        links.iter().filter(|link| Some(link.key.peer.job) != finished).all(|link| {
+            !link.writer.lock().has_unsent() && link.sockets_in_use().all(|s| s.is_acknowledged())
+        })
+    }
+
+    /// The lane on which a peer answered, if that was not the best one.
+    pub fn detour_to(&self, peer: Name) -> Option<u8> {
+        self.links.detours.lock().get(&peer).copied()
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.links.counts
+    }
+
+    /// Without a contact the caller answers a frame, whose link is there unless it has failed since.
+    pub(super) fn link(&self, key: Key, contact: Option<&Contact>) -> Result<Arc<Link>, Error> {
+        let Some(contact) = contact else {
+            let link = self.links.table.lock().get(&key).cloned();
+            return link.ok_or(Error("the connection was closed".into()));
+        };
+        let link = self.links.entry(key);
+        if link.main().is_none() {
+            self.greeter.lock().dial(&link, contact, &self.links, coarse_time());
+        }
+        Ok(link)
+    }
+}

@@ -1,0 +1,208 @@
+//! Writes the records of one link, and keeps the bytes that its socket has not taken yet.
+
+use super::socket::Socket;
+use super::splice::{Pipe, SparePipe};
+use crate::lane::LongPayload;
+use crate::mem::{Buffer, BufferMut};
+use crate::proto::wire::record::{Header, Shares};
+use std::io;
+use zerocopy::IntoBytes;
+
+/// A frame up to this length is copied behind its header, because a send of one buffer is cheaper.
+const COPIED: usize = 1536;
+/// Held frames leave once they have this many bytes.
+const HELD: usize = 16 << 10;
+/// A copy is faster than a splice while the receiver keeps up and the bytes stay in the caches. So a
+/// payload is spliced from the first length on if the socket has a backlog, and from the second always.
+const SPLICED_FROM: [usize; 2] = [256 << 10, 2 << 20];
+
+/// An error, and the lane of the socket that had it.
+pub type Failure = (u8, io::Error);
+
+#[derive(Default)]
+pub struct Writer {
+    /// Held frames, and the rest of one that the socket took in part.
+    unsent: Vec<u8>,
+    /// Whether the socket has refused some of them.
+    is_blocked: bool,
+    payload: Option<Unfinished>,
+    /// Whether its link is in the list of those with unsent bytes.
+    pub is_listed: bool,
+}
+
+/// A payload that is partly written. Nothing else may be until it is whole.
+struct Unfinished {
+    /// The id of the connection that sends it.
+    owner: usize,
+    rest: Shares,
+    pipe: Option<Pipe>,
+}
+
+impl Writer {
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
+    }
+
+    pub fn is_sending_for(&self, owner: usize) -> bool {
+        self.payload.as_ref().is_some_and(|payload| payload.owner == owner)
+    }
+
+    /// True if nothing is left unsent.
+    #[inline]
+    pub fn flush(&mut self, socket: &Socket) -> io::Result<bool> {
+        if self.has_unsent() {
+            let sent = socket.send(self.unsent[..].into())?;
+            self.keep_rest(sent, []);
+        }
+        Ok(!self.is_blocked)
+    }
+
+    /// False if the socket has no room for any of the frame.
+    #[inline]
+    pub fn send(
+        &mut self,
+        socket: &Socket,
+        header: Header,
+        parts: [Buffer; 2],
+    ) -> io::Result<bool> {
+        if !self.can_start(socket)? {
+            return Ok(false);
+        }
+        let (held, [head, body]) = (self.unsent.len(), parts);
+        self.unsent.extend_from_slice(header.as_bytes());
+        let (sent, uncopied) = if header.frame_len() <= COPIED {
+            parts.iter().for_each(|part| part.append_to(&mut self.unsent));
+            (socket.send(self.unsent[..].into())?, [Buffer::EMPTY; 2])
+        } else {
+            (socket.send_parts([self.unsent[..].into(), head, body])?, parts)
+        };
+        if sent > held {
+            self.keep_rest(sent, uncopied);
+        } else {
+            self.unsent.truncate(held);
+            self.keep_rest(sent, []);
+        }
+        Ok(sent > held)
+    }
+
+    pub fn send_packed(
+        &mut self,
+        socket: &Socket,
+        header: Header,
+        fill: &mut dyn FnMut(BufferMut),
+    ) -> io::Result<bool> {
+        if !self.can_start(socket)? {
+            return Ok(false);
+        }
+        self.unsent.extend_from_slice(header.as_bytes());
+        let start = self.unsent.len();
+        self.unsent.resize(start + header.frame_len(), 0);
+        fill((&mut self.unsent[start..]).into());
+        self.flush(socket).map(|_| true)
+    }
+
+    /// Keeps a frame back until the next send or flush.
+    #[inline]
+    pub fn hold(
+        &mut self,
+        socket: &Socket,
+        header: Header,
+        parts: [Buffer; 2],
+    ) -> io::Result<bool> {
+        if self.is_blocked || self.payload.is_some() {
+            return Ok(false);
+        }
+        self.unsent.extend_from_slice(header.as_bytes());
+        parts.iter().for_each(|part| part.append_to(&mut self.unsent));
+        if self.unsent.len() >= HELD {
+            self.flush(socket)?;
+        }
+        Ok(true)
+    }
+
+    /// Starts a record with a payload, which [`Self::continue_payload`] then writes. False if it cannot.
+    pub fn start_payload(
+        &mut self,
+        socket: &Socket,
+        (owner, header): (usize, Header),
+        payload: &LongPayload,
+        spare: &SparePipe,
+    ) -> io::Result<bool> {
+        if !self.can_start(socket)? {
+            return Ok(false);
+        }
+        let len = payload.bytes.len();
+        let gains = || len >= SPLICED_FROM[1] || (len >= SPLICED_FROM[0] && socket.has_backlog());
+        let is_spliced = payload.stays_until_received && header.stripes == 0 && gains();
+        let pipe = is_spliced.then(|| spare.take()).flatten();
+        self.unsent.extend_from_slice(header.as_bytes());
+        self.unsent.extend_from_slice(payload.frame);
+        self.payload = Some(Unfinished { owner, rest: header.shares(), pipe });
+        Ok(true)
+    }
+
+    /// Writes what the sockets take of the payload. True once that is all.
+    pub fn continue_payload<'a>(
+        &mut self,
+        sockets: impl Fn(usize) -> &'a Socket,
+        bytes: Buffer,
+    ) -> Result<bool, Failure> {
+        let mut payload = self.payload.take().expect("a payload was started");
+        for (number, rest) in payload.rest.iter_mut().enumerate().filter(|(_, r)| r.start < r.end) {
+            let (socket, share) = (sockets(number), bytes.slice(rest.start, rest.len()));
+            let sent = match number {
+                0 => self.send_main_share(socket, share, &mut payload.pipe),
+                _ => socket.send(share),
+            };
+            rest.start += sent.map_err(|error| (socket.lane, error))?;
+        }
+        self.payload = Some(payload).filter(|payload| payload.rest.iter().any(|r| !r.is_empty()));
+        Ok(self.payload.is_none())
+    }
+
+    fn send_main_share(
+        &mut self,
+        socket: &Socket,
+        share: Buffer,
+        pipe: &mut Option<Pipe>,
+    ) -> io::Result<usize> {
+        if let Some(through) = pipe {
+            let sent = if self.flush(socket)? { through.send(share, socket)? } else { Some(0) };
+            match sent {
+                Some(sent) => return Ok(sent),
+                None => *pipe = None,
+            }
+        }
+        let before = self.unsent.len();
+        let sent = socket.send_parts([self.unsent[..].into(), share])?;
+        self.keep_rest(sent, []);
+        Ok(sent.saturating_sub(before))
+    }
+
+    /// Gives back the memory that a long frame took.
+    pub fn shrink(&mut self) {
+        self.unsent.shrink_to(2 * HELD);
+    }
+
+    #[inline]
+    fn can_start(&mut self, socket: &Socket) -> io::Result<bool> {
+        Ok(self.payload.is_none() && (!self.is_blocked || self.flush(socket)?))
+    }
+
+    /// The socket took `sent` bytes of the unsent ones followed by `parts`.
+    #[inline]
+    fn keep_rest<const N: usize>(&mut self, mut sent: usize, parts: [Buffer; N]) {
+        sent -= self.unsent.drain(..sent.min(self.unsent.len())).len();
+        for mut part in parts {
+            sent -= part.take(sent).len();
+            part.append_to(&mut self.unsent);
+        }
+        self.is_blocked = self.has_unsent();
+    }
+}
