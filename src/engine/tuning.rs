@@ -12,8 +12,9 @@ pub const SPLIT_FROM: usize = 16 << 10;
 pub const SPLIT_CHUNK: usize = 256 << 10;
 /// Over TCP, puts and gets from this size on are payloads, which are read straight into their places.
 pub const IN_PLACE_FROM: usize = 32 << 10;
-/// Messages from this size on are fetched by such a get.
-pub const IN_PLACE_MESSAGE_FROM: usize = 64 << 10;
+/// Messages from this size on are fetched by such a get. Shorter ones gain more from frames, whose first
+/// 64 KiB leave without waiting for the receiver.
+pub const IN_PLACE_MESSAGE_FROM: usize = 384 << 10;
 /// Native transfers from this size on register their local buffer, with and without a cache.
 pub const REGISTER_FROM: usize = 8 << 10;
 pub const REGISTER_UNCACHED_FROM: usize = 256 << 10;

@@ -2,7 +2,7 @@
 
 use super::acceptor::{Acceptor, Call};
 use super::dialler::Dialler;
-use super::link::{Link, Side};
+use super::link::Link;
 use super::links::Links;
 use super::listen::Listener;
 use super::socket::{Socket, is_out_of_descriptors};
@@ -113,8 +113,7 @@ impl Greeter {
             links.detours.lock().insert(link.key.peer, path.lane);
         }
         self.dead_ends.remove(&path.remote.ip());
-        // Payloads are the bytes of puts and gets, which only these links carry.
-        if (link.key.ours, link.key.theirs) == (Side::Contexts, Side::Service) {
+        if link.key.has_payloads() {
             for (stripe, number) in contact.stripes_beside(path).into_iter().zip(1..) {
                 if !self.dead_ends.contains(&stripe.remote.ip()) {
                     let only =

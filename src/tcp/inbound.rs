@@ -14,8 +14,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
-/// How far a read goes past the record that it completes. What it takes of a payload is copied again.
-const READ_AHEAD: usize = (16 << 10) + 256;
+/// How far a read goes past the record that it completes. What it takes of a payload is copied again, so it
+/// goes less far on a link that can have those.
+const READ_AHEAD: usize = 65 << 10;
+const READ_AHEAD_OF_PAYLOADS: usize = 17 << 10;
 const BUFFER: usize = Header::LEN + MAX_FRAME + READ_AHEAD;
 /// The most reads in one poll, so that other links get their turn.
 const READS: usize = 8;
@@ -105,7 +107,8 @@ impl Inbound {
             buffer.copy_within(self.unused.clone(), 0);
         }
         let header = Header::decode(&buffer[..had]).ok().flatten();
-        let end = Header::LEN + header.map_or(0, Header::frame_len) + READ_AHEAD;
+        let ahead = if self.link.key.has_payloads() { READ_AHEAD_OF_PAYLOADS } else { READ_AHEAD };
+        let end = Header::LEN + header.map_or(0, Header::frame_len) + ahead;
         let socket = self.socket();
         let read = socket.receive((&mut buffer[had..end]).into()).map_err(|e| (socket.lane, e))?;
         self.unused = 0..had + read;

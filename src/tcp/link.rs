@@ -35,6 +35,14 @@ pub struct Key {
     pub theirs: Side,
 }
 
+impl Key {
+    /// Payloads are the bytes of puts and gets, which pass between a context and a service.
+    #[inline]
+    pub fn has_payloads(self) -> bool {
+        self.ours != self.theirs
+    }
+}
+
 pub struct Link {
     pub key: Key,
     /// The main socket, and then the stripes. Each is set once it has been greeted.

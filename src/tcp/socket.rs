@@ -12,7 +12,6 @@ use std::time::Duration;
 
 /// The kernel probes an idle connection this often in each timeout, and gives up after two probes more.
 const PROBES_IN_TIME: u32 = 4;
-const BACKLOG: libc::c_int = 32 << 10;
 /// The most reads that discard what a peer still sends to a closing socket.
 const DRAINING_READS: usize = 1024;
 
@@ -111,19 +110,10 @@ impl Socket {
 
     /// Whether the peer's kernel has acknowledged all that was sent.
     pub fn is_acknowledged(&self) -> bool {
-        self.unacknowledged() == 0
-    }
-
-    /// Whether more is on its way than a few messages.
-    pub fn has_backlog(&self) -> bool {
-        self.unacknowledged() >= BACKLOG
-    }
-
-    fn unacknowledged(&self) -> libc::c_int {
-        let mut queued = 0;
+        let mut queued: libc::c_int = 0;
         // SAFETY: this request writes one int, and leaves it alone if it fails.
         unsafe { libc::ioctl(self.fd(), libc::TIOCOUTQ, &mut queued) };
-        queued
+        queued == 0
     }
 
     /// An error once the connection has ended in one, or its peer has been silent for too long.

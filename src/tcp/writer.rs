@@ -12,9 +12,8 @@ use zerocopy::IntoBytes;
 const COPIED: usize = 1536;
 /// Held frames leave once they have this many bytes.
 const HELD: usize = 16 << 10;
-/// A copy is faster than a splice while the receiver keeps up and the bytes stay in the caches. So a
-/// payload is spliced from the first length on if the socket has a backlog, and from the second always.
-const SPLICED_FROM: [usize; 2] = [256 << 10, 2 << 20];
+/// Payloads from this length on are spliced where they may be, which halves the sender's work.
+const SPLICED_FROM: usize = 384 << 10;
 
 /// An error, and the lane of the socket that had it.
 pub type Failure = (u8, io::Error);
@@ -137,9 +136,9 @@ impl Writer {
         if !self.can_start(socket)? {
             return Ok(false);
         }
-        let len = payload.bytes.len();
-        let gains = || len >= SPLICED_FROM[1] || (len >= SPLICED_FROM[0] && socket.has_backlog());
-        let is_spliced = payload.stays_until_received && header.stripes == 0 && gains();
+        let is_spliced = payload.stays_until_received
+            && header.stripes == 0
+            && payload.bytes.len() >= SPLICED_FROM;
         let pipe = is_spliced.then(|| spare.take()).flatten();
         self.unsent.extend_from_slice(header.as_bytes());
         self.unsent.extend_from_slice(payload.frame);

@@ -11,7 +11,7 @@ from tests.conformance.suites import SUITES, Test
 
 FOLDER = ROOT / "target" / "conformance"
 HOSTS = {host.name: host for host in (DEBIAN12, CONDA)}
-PATHS = {fabric.value: fabric for fabric in (Fabric.SHM, Fabric.TCP)}
+PATHS = {fabric.value: fabric for fabric in (Fabric.SHM, Fabric.TCP, Fabric.TWO_HOSTS)}
 HANG = "hang"
 
 _CONTROL = {"osc": "^ucx", "osc_rdma_max_attach": "1024"}

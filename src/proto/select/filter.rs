@@ -194,7 +194,8 @@ impl Filter {
     ) -> Option<&'static str> {
         let objecting = self.site.iter().find(|rule| !rule.allows(offer, wanted))?;
         let is_listed = |offer: &&Offer| {
-            self.rank(offer).is_ok() || (wanted == Use::ConnectionRequests && self.lists_may_connect(offer))
+            self.rank(offer).is_ok()
+                || (wanted == Use::ConnectionRequests && self.lists_may_connect(offer))
         };
         let overrides = |is_named: &dyn Fn(&&Offer) -> bool| {
             let mut named: Vec<_> = offers.iter().filter(is_named).filter(is_listed).collect();
