@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -43,12 +43,18 @@ class Contender:
     mca: Settings = field(default_factory=dict)
     env: Settings = field(default_factory=dict)
     host: Host = CONDA
+    launcher_env: Mapping[str, str] = field(default_factory=dict)
+    core_of_each_rank: bool = False
+    """mpirun would bind the first rank of each simulated host to the same core."""
 
     def tuned(self, mca: Settings, env: Settings | None = None) -> "Contender":
         return replace(self, mca={**self.mca, **mca}, env={**self.env, **(env or {})})
 
     def job(self, argv: Sequence[str | Path]) -> Job:
-        return Job(self.host, argv, self.fabric, btl=self.btl, mca=self.mca, env=self.env)
+        bind = ["sh", "-c", 'exec taskset -c "$OMPI_COMM_WORLD_RANK" "$0" "$@"']
+        argv = [*bind, *argv] if self.core_of_each_rank else argv
+        job = Job(self.host, argv, self.fabric, btl=self.btl, mca=self.mca, env=self.env)
+        return replace(job, launcher_env=self.launcher_env)
 
     def run(self, argv: Sequence[str | Path], ranks: int = 2, bind: str = "core") -> Result:
         """Runs a job that must succeed. mpirun's own default for two ranks is to bind to cores."""

@@ -7,7 +7,7 @@ from benches.contenders import OWN_BTL, STOCK, UCX, one_sided
 from benches.options import Options
 from benches.output import Report, verdict
 from benches.plots import plot
-from benches.samples import Samples
+from benches.samples import Samples, median_interval
 
 _BTLS = ("stock uct", "btl/sm")
 _NODE_RMA = ("btl/sm", "ucx")
@@ -78,11 +78,13 @@ def _measure(path: str, options: Options) -> Samples:
     return samples
 
 
-def _against(samples: Samples, case: str, peers: Sequence[str], least: float) -> list[str]:
+def against(samples: Samples, case: str, peers: Sequence[str], least: float) -> list[str]:
     peer = samples.best(case, peers)
     ratio = samples.speedup(case, peer)
     values = [samples.shown(case), f"{peer} {samples.shown(case, peer)}"]
-    return [f"`{case}`", *values, f"{ratio:.2f}x", f"{least:g}x", verdict(ratio >= least)]
+    interval = median_interval(samples.speedups(case, peer))
+    values += [f"{ratio:.2f}x", "{:.2f} to {:.2f}".format(*interval) if interval else ""]
+    return [f"`{case}`", *values, f"{least:g}x", verdict(ratio >= least)]
 
 
 def _beside_all(path: str, samples: Samples) -> Iterator[list[str]]:
@@ -97,12 +99,12 @@ def _beside_all(path: str, samples: Samples) -> Iterator[list[str]]:
 
 def run(options: Options, report: Report) -> object:
     by_path = {path: _measure(path, options) for path in options.paths}
-    header = ["Path", "Case", "Ours", "Best peer", "Speed-up", "Target", ""]
+    header = ["Path", "Case", "Ours", "Best peer", "Speed-up", "95% interval", "Target", ""]
     report.table(
         f"Targets, medians of {options.pairs} pairs",
         header,
         (
-            [path, *_against(samples, case, *target)]
+            [path, *against(samples, case, *target)]
             for path, samples in by_path.items()
             for case, target in TARGETS[path].items()
             if case in samples.values
@@ -112,7 +114,7 @@ def run(options: Options, report: Report) -> object:
     report.table(
         "Against the stock btl/uct on posix",
         ["Case", "Ours", "Peer", *header[4:]],
-        (_against(node, case, [STOCK.name], 1) for case in STOCK_CASES if case in node.values),
+        (against(node, case, [STOCK.name], 1) for case in STOCK_CASES if case in node.values),
     )
     report.table(
         "An atomic on a target that computes for 280 ms",

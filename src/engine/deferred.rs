@@ -28,8 +28,16 @@ bitflags::bitflags! {
 /// An error for the runtime.
 pub struct Report {
     pub error: Arc<Error>,
-    /// A connection broke with nothing in flight, which also happens when its peer has finished.
-    pub may_be_normal_exit: bool,
+    pub gravity: Gravity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gravity {
+    /// A connection was closed with nothing in flight, which also happens when its peer has finished.
+    MayBeNormalExit,
+    /// The network to a peer is gone. That matters unless we are done with the peer.
+    Outage,
+    Error,
 }
 
 #[derive(Default)]
@@ -87,7 +95,7 @@ impl Deferred {
 
     #[cold]
     pub fn report_error(&self, error: Arc<Error>) {
-        self.report(Report { error, may_be_normal_exit: false });
+        self.report(Report { error, gravity: Gravity::Error });
     }
 
     #[cold]

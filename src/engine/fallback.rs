@@ -28,7 +28,7 @@ impl Engine {
                 let reason = plan.left_out_by_site.iter().find(|loser| !loser.contains("tcp/"));
                 reason.map_or("no port of it is up and allowed".into(), String::clone)
             }
-            // The peer's own kind speaks of that.
+            // The peer's device is the unused one, and its side warns of that.
             (_, (true, false)) => return,
             _ if is_elsewhere
                 && self.shared.lanes.class(peer.route.messages.local) == Class::Tcp =>

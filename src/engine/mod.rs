@@ -78,6 +78,7 @@ pub struct Engine {
     uses_devices: AtomicBool,
     /// The registrations of detached regions that peers may still be using, oldest first.
     detached: Mutex<Vec<Arc<MemoryHandle>>>,
+    helper_greets: AtomicBool,
     has_fallen_to_tcp: AtomicBool,
     /// Those that clients have asked for.
     client_counters: Mutex<Vec<Arc<Counters>>>,
@@ -156,6 +157,7 @@ impl Engine {
             service,
             uses_devices: uses_devices.into(),
             detached: Mutex::default(),
+            helper_greets: false.into(),
             has_fallen_to_tcp: false.into(),
             client_counters: Mutex::default(),
             shared,
@@ -182,7 +184,21 @@ impl Engine {
         let peer = self.shared.peers.insert(name, route, name == self.name());
         self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
         self.warn_of_fall_to_tcp(&peer, &theirs);
+        self.expect_dials(&peer);
         Ok(peer)
+    }
+
+    /// Has the helper thread greet callers, once it is likely that peers will come over TCP.
+    fn expect_dials(&self, new: &Peer) {
+        let (Shared { lanes, address, runtime, .. }, settings) = (&*self.shared, self.settings());
+        let is_tcp = !new.is_self && !lanes.lane(new.route.messages.local).offer.is_uct();
+        if let Some(tcp) = lanes.tcp.as_ref().filter(|_| settings.async_progress)
+            && (is_tcp || (settings.spans_nodes && !address.has_nic()))
+            && !self.helper_greets.swap(true, Relaxed)
+            && let Err(cause) = self.helper.greet_for(tcp)
+        {
+            runtime.warn(&Error::Helper { cause: cause.to_string() });
+        }
     }
 
     /// Has `handler` get a client's messages, in place of any earlier one. Call it outside any handler.

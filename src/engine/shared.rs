@@ -1,6 +1,6 @@
 //! The state of the engine that all of its threads share.
 
-use super::deferred::Report;
+use super::deferred::{Gravity, Report};
 use super::endpoint::{Endpoint, EndpointKey};
 use super::error::Error;
 use super::lanes::Lanes;
@@ -71,16 +71,15 @@ impl Shared {
 
     /// Tells the runtime of an error, unless it is only the normal end of a job.
     #[cold]
-    pub fn report(&self, Report { error, may_be_normal_exit }: Report) {
-        let cannot_have_finished = |peer: Name| {
-            peer.job == self.lanes.settings.name.job
-                && !self.peers.get(peer).is_some_and(|peer| peer.may_exit())
-        };
-        let is_error = match self.runtime.phase() {
-            Phase::Closing => false,
-            _ if !may_be_normal_exit => true,
-            Phase::Unknown => false,
-            Phase::Running => error.lost_peer().is_some_and(cannot_have_finished),
+    pub fn report(&self, Report { error, gravity }: Report) {
+        let is_needed = |peer: Name| !self.peers.get(peer).is_some_and(|peer| peer.may_exit());
+        let cannot_have_finished =
+            |peer: Name| peer.job == self.lanes.settings.name.job && is_needed(peer);
+        let is_error = match (self.runtime.phase(), gravity) {
+            (Phase::Closing, _) | (Phase::Unknown, Gravity::MayBeNormalExit) => false,
+            (_, Gravity::Error) => true,
+            (_, Gravity::Outage) => error.lost_peer().is_some_and(is_needed),
+            (Phase::Running, _) => error.lost_peer().is_some_and(cannot_have_finished),
         };
         if is_error {
             self.runtime.fail(&error);

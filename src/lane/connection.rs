@@ -77,6 +77,11 @@ pub trait Connection: Any {
         None
     }
 
+    /// Whether it failed because its peer fell silent, which no orderly exit does.
+    fn has_timed_out(&self) -> bool {
+        false
+    }
+
     /// The number by which an [`Event::Broken`](super::Event::Broken) names this connection.
     fn id(&self) -> usize;
 }

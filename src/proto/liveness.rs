@@ -30,16 +30,17 @@ struct Silence {
 }
 
 impl Liveness {
+    /// `now` may run a little backwards, when threads take turns.
     pub fn is_lost(&mut self, now: Duration, sample: Sample, timeout: Duration) -> bool {
-        self.0.take_if(|silence| sample.since_acknowledgement < now - silence.since);
+        self.0.take_if(|silence| sample.since_acknowledgement < now.saturating_sub(silence.since));
         if sample.retries == 0 {
             self.0 = None;
             return false;
         }
         let silence =
             self.0.get_or_insert(Silence { since: now, retries_in_time: None, last_retry: None });
-        now - silence.since >= timeout
+        now.saturating_sub(silence.since) >= timeout
             && sample.retries > *silence.retries_in_time.get_or_insert(sample.retries)
-            && now - *silence.last_retry.get_or_insert(now) >= LAST_WAIT
+            && now.saturating_sub(*silence.last_retry.get_or_insert(now)) >= LAST_WAIT
     }
 }

@@ -39,10 +39,11 @@ struct Caller {
     challenged: Option<Challenged>,
 }
 
-/// What the acceptor needs from the greeter.
-pub struct Call<'a> {
+/// One round of the greeter's work.
+pub struct Round<'a> {
     pub links: &'a Links,
     pub now: Duration,
+    pub is_dialled: &'a dyn Fn(&Link) -> bool,
     /// Whether our own dial for a link has gone too far to give way to the peer's.
     pub has_precedence: &'a dyn Fn(&Link) -> bool,
 }
@@ -58,21 +59,27 @@ impl Acceptor {
         Ok(Self { listeners, secret, waiting: Vec::new(), most_waiting, reserve, epoll })
     }
 
+    pub fn has_callers(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn listener_at(&self, fd: RawFd) -> Option<usize> {
+        self.listeners.iter().position(|listener| listener.socket.as_raw_fd() == fd)
+    }
+
     /// Does nothing unless the descriptor is one of its own.
-    pub fn handle(&mut self, fd: RawFd, call: &Call) {
-        if let Some(index) = self.listeners.iter().position(|l| l.socket.as_raw_fd() == fd) {
-            (0..self.most_waiting).all(|_| self.accept(index, call));
+    pub fn handle(&mut self, fd: RawFd, round: &Round) {
+        if let Some(index) = self.listener_at(fd) {
+            (0..self.most_waiting).all(|_| self.accept(index, round));
         } else if let Some(at) = self.waiting.iter().position(|c| c.connection.socket().fd() == fd)
         {
-            self.advance(at, call);
+            self.advance(at, round);
         }
     }
 
-    /// Closes the callers that have said nothing valid within the timeout. The others may be computing.
+    /// Closes the callers that have not finished within the timeout. A peer among them dials again.
     pub fn handle_time(&mut self, links: &Links, now: Duration) {
-        let is_late = |caller: &mut Caller| {
-            caller.challenged.is_none() && now > caller.since + links.settings.peer_timeout
-        };
+        let is_late = |caller: &mut Caller| now > caller.since + links.settings.peer_timeout;
         let late = self.waiting.extract_if(.., is_late).count();
         links.counts.refused.fetch_add(late as u64, Relaxed);
         self.restore_reserve();
@@ -88,8 +95,8 @@ impl Acceptor {
     }
 
     /// False if no further connection can be taken now.
-    fn accept(&mut self, index: usize, call: &Call) -> bool {
-        let Call { links, now, .. } = *call;
+    fn accept(&mut self, index: usize, round: &Round) -> bool {
+        let Round { links, now, .. } = *round;
         if self.waiting.len() > self.most_waiting && !self.make_room(links, now) {
             return false;
         }
@@ -97,7 +104,7 @@ impl Acceptor {
         let (accepted, lane) = (socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK), *lane);
         let socket = match accepted {
             Ok((socket, _)) => Socket::new(socket, lane, links.settings.peer_timeout),
-            // The kernel says this before it looks whether anyone is calling.
+            // accept fails so even if nobody is calling.
             Err(error) if is_out_of_descriptors(&error) => {
                 let is_called = self.listeners[index].is_called();
                 return is_called && (self.make_room(links, now) || self.reserve.take().is_some());
@@ -107,25 +114,33 @@ impl Acceptor {
         match socket.and_then(|socket| Ungreeted::new(socket, &self.epoll)) {
             Ok(connection) => {
                 self.waiting.push(Caller { connection, since: now, challenged: None });
-                self.advance(self.waiting.len() - 1, call);
+                self.advance(self.waiting.len() - 1, round);
             }
             Err(_) => _ = links.counts.refused.fetch_add(1, Relaxed),
         }
         true
     }
 
-    fn advance(&mut self, at: usize, call: &Call) {
-        match self.greet(at, call.links) {
+    fn advance(&mut self, at: usize, round: &Round) {
+        match self.greet(at, round.links) {
             Ok(None) => {}
             Ok(Some(dial)) => {
                 let connection = self.waiting.remove(at).connection;
-                self.admit(connection, &dial, call);
+                self.admit(connection, &dial, round);
             }
             Err(error) => {
                 // A peer hangs up after its hello if our own dial has got through to it.
-                let is_peer = self.waiting.remove(at).challenged.is_some()
+                let is_open = |challenged: Challenged| {
+                    round
+                        .links
+                        .table
+                        .lock()
+                        .get(&key_of(&challenged.dial))
+                        .is_some_and(|link| link.main().is_some() || (round.is_dialled)(link))
+                };
+                let is_peer = self.waiting.remove(at).challenged.is_some_and(is_open)
                     && error.kind() != io::ErrorKind::PermissionDenied;
-                call.links.counts.refused.fetch_add((!is_peer).into(), Relaxed);
+                round.links.counts.refused.fetch_add((!is_peer).into(), Relaxed);
             }
         }
     }
@@ -152,17 +167,15 @@ impl Acceptor {
     }
 
     /// If the verdict cannot be sent, the connection is dropped and its dialler tries again.
-    fn admit(&mut self, connection: Ungreeted, dial: &Dial, call: &Call) {
-        let Call { links, now, has_precedence } = *call;
+    fn admit(&mut self, connection: Ungreeted, dial: &Dial, round: &Round) {
+        let Round { links, now, has_precedence, .. } = *round;
         while !self.restore_reserve() {
             if !self.make_room(links, now) {
                 _ = connection.send(&(Verdict::Full as u8));
                 return;
             }
         }
-        let (ours, theirs) = (Side::of(dial.to.worker()), Side::of(dial.from.worker()));
-        let (key, number) =
-            (Key { peer: dial.from.name(), ours, theirs }, usize::from(dial.socket));
+        let (key, number) = (key_of(dial), usize::from(dial.socket));
         let link = match number {
             // A side that dials itself writes to the link in the table, and reads from this one.
             0 if dial.from == dial.to => Some(Link::new(key).into()),
@@ -189,5 +202,13 @@ impl Acceptor {
     fn restore_reserve(&mut self) -> bool {
         self.reserve = self.reserve.take().or_else(|| self.epoll.0.try_clone().ok());
         self.reserve.is_some()
+    }
+}
+
+fn key_of(dial: &Dial) -> Key {
+    Key {
+        peer: dial.from.name(),
+        ours: Side::of(dial.to.worker()),
+        theirs: Side::of(dial.from.worker()),
     }
 }

@@ -1,6 +1,6 @@
 //! One worker's use of a link, for frames to one worker of the peer.
 
-use super::link::Link;
+use super::link::{Failed, Link};
 use super::shared::Tcp;
 use super::socket::Socket;
 use super::writer::Writer;
@@ -33,7 +33,7 @@ impl TcpConnection {
     #[inline]
     fn write(&self, write: impl FnOnce(&mut Writer, &Socket) -> io::Result<bool>) -> Posted {
         let Self { link, tcp, .. } = self;
-        if let Some((_, cause)) = link.failure.get() {
+        if let Some(Failed { cause, .. }) = link.failure.get() {
             return Err(cause.clone());
         }
         let Some(socket) = link.main() else { return Ok(false) };
@@ -81,7 +81,7 @@ impl Connection for Rc<TcpConnection> {
             }
             let sockets =
                 |number: usize| link.sockets[number].get().expect("the link has that stripe");
-            // The peer must not wait for the rest of the payload, or take what follows for it.
+            // An error on one socket ends them all, or the peer would wait for the rest of the payload.
             let abort = |failure| io::Error::other(tcp.links.abort(link, failure));
             writer.continue_payload(sockets, payload.bytes).map_err(abort)
         })
@@ -97,8 +97,12 @@ impl Connection for Rc<TcpConnection> {
     }
 
     fn lane_in_use(&self) -> Option<u8> {
-        let failed_on = self.link.failure.get().and_then(|&(lane, _)| lane);
+        let failed_on = self.link.failure.get().and_then(|failure| failure.lane);
         failed_on.or(self.link.main().map(|socket| socket.lane))
+    }
+
+    fn has_timed_out(&self) -> bool {
+        self.link.failure.get().is_some_and(|failure| failure.has_timed_out)
     }
 
     fn id(&self) -> usize {

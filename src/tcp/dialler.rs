@@ -10,6 +10,7 @@ use crate::proto::wire::greeting::{Dial, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::Epoll;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,14 @@ const PATIENCE: Duration = Duration::from_millis(2500);
 const REST: Duration = Duration::from_millis(100);
 /// How long we wait for the peer's own dial, after it has turned ours down for that.
 const REST_FOR_DUPLICATE: Duration = Duration::from_secs(1);
-/// How long a repeated dial blocks, to say its hello before the program computes again.
-const HELLO_WAIT_MS: u8 = 2;
+/// How often an address may close the connection unanswered before the next is tried, and the wait between.
+const CLOSES: u8 = 8;
+const REST_AFTER_CLOSE: Duration = Duration::from_millis(10);
+/// A dial that was closed for being slow blocks this long at each step, so that it gets through although
+/// the program seldom polls.
+const STEP_WAIT_MS: u8 = 1;
+/// The error of an attempt whose hello was taken and got no answer.
+const UNANSWERED: ErrorKind = ErrorKind::WouldBlock;
 
 pub struct Dialler {
     pub link: Arc<Link>,
@@ -39,8 +46,8 @@ pub struct Dialler {
     is_last_round: bool,
     /// Why each path of this round has failed.
     errors: Vec<io::Error>,
-    /// Whether a listener has closed an attempt for being slow.
-    was_closed: bool,
+    /// How many attempts a listener has closed during the greeting.
+    closes: u8,
 }
 
 struct Attempt {
@@ -58,19 +65,8 @@ enum Awaits {
 
 impl Dialler {
     pub fn new(link: Arc<Link>, socket: u8, contact: Contact) -> Self {
-        let (path, attempt, until, spent, is_last_round, errors, was_closed) = Default::default();
-        Self {
-            link,
-            socket,
-            contact,
-            path,
-            attempt,
-            until,
-            spent,
-            is_last_round,
-            errors,
-            was_closed,
-        }
+        let (path, attempt, until, spent, is_last_round, errors, closes) = Default::default();
+        Self { link, socket, contact, path, attempt, until, spent, is_last_round, errors, closes }
     }
 
     pub fn path(&self) -> &Path {
@@ -79,6 +75,12 @@ impl Dialler {
 
     pub fn fd(&self) -> Option<RawFd> {
         self.attempt.as_ref().map(|attempt| attempt.connection.socket().fd())
+    }
+
+    /// The addresses before the present one that could not be connected to.
+    pub fn dead_ends(&self) -> impl Iterator<Item = IpAddr> {
+        let failed = self.contact.paths.iter().zip(&self.errors);
+        failed.filter(|(_, error)| error.kind() != UNANSWERED).map(|(path, _)| path.remote.ip())
     }
 
     /// Whether the listener may have accepted it already.
@@ -124,12 +126,19 @@ impl Dialler {
             (self.attempt, self.until) = (Some(self.dial(settings, epoll)?), now + PATIENCE);
         }
         let Attempt { connection, dial, awaits } = self.attempt.as_mut().expect("it was just made");
+        let wait = |connection: &Ungreeted, event| {
+            if self.closes > 0 {
+                _ = poll(&mut [PollFd::new(connection.socket().as_fd(), event)], STEP_WAIT_MS);
+            }
+        };
         if *awaits == Awaits::Connection {
+            wait(connection, PollFlags::POLLOUT);
             if !connection.socket().is_connected()? {
                 return if now < self.until { Ok(None) } else { Err(ErrorKind::TimedOut.into()) };
             }
-            *awaits = Awaits::Challenge;
+            (*awaits, self.until) = (Awaits::Challenge, now + settings.peer_timeout);
             connection.send(&dial.hello(&self.contact.secret))?;
+            wait(connection, PollFlags::POLLIN);
         }
         let stranger = || io::Error::other("a process of another job answered");
         if *awaits == Awaits::Challenge
@@ -143,15 +152,16 @@ impl Dialler {
         {
             return Verdict::decode(verdict).map(Some).ok_or_else(stranger);
         }
+        // The peer may be computing, or the address may be someone else's. So the others get a turn.
+        if *awaits == Awaits::Challenge && now > self.until && self.contact.paths.len() > 1 {
+            return Err(io::Error::new(UNANSWERED, "its hello got no answer"));
+        }
         connection.socket().check(now, settings.peer_timeout).map(|()| None)
     }
 
     fn dial(&self, settings: &Settings, epoll: &Arc<Epoll>) -> io::Result<Attempt> {
         let (&Path { lane, local, remote, .. }, key) = (self.path(), self.link.key);
         let socket = Socket::dial(local, remote, lane, settings.peer_timeout)?;
-        if self.was_closed {
-            _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], HELLO_WAIT_MS);
-        }
         let from = SenderId::new(settings.name, key.ours.worker());
         let dial =
             Dial::new(from, SenderId::new(key.peer, key.theirs.worker()), self.socket, nonce()?);
@@ -164,20 +174,21 @@ impl Dialler {
         timeout: Duration,
         now: Duration,
     ) -> io::Result<()> {
-        let (awaited, is_silent) = (
-            self.attempt.take().map(|attempt| attempt.awaits),
-            error.kind() == ErrorKind::TimedOut,
-        );
-        match awaited {
-            None => {}
-            Some(Awaits::Connection) => self.spent += PATIENCE - self.until.saturating_sub(now),
-            Some(_) if is_silent => self.spent += timeout,
-            // The listener made room for others, so this address works. Another job's rank closes it too.
-            Some(_) if !std::mem::replace(&mut self.was_closed, true) => {
-                self.until = now;
+        let awaited = self.attempt.take().map(|attempt| attempt.awaits);
+        match (awaited, error.kind()) {
+            (None, _) => {}
+            (Some(Awaits::Connection), _) => {
+                self.spent += PATIENCE.saturating_sub(self.until.saturating_sub(now))
+            }
+            (_, ErrorKind::TimedOut) => self.spent += timeout,
+            (_, UNANSWERED) => (self.spent, self.is_last_round) = (Duration::ZERO, false),
+            // The listener has made room for others. A rank of another job closes it too, but never
+            // gets as far as the verdict.
+            (Some(awaited), _) if awaited == Awaits::Verdict || self.closes < CLOSES => {
+                (self.closes, self.until) = (self.closes.saturating_add(1), now + REST_AFTER_CLOSE);
                 return Ok(());
             }
-            Some(_) => {}
+            _ => {}
         }
         self.errors.push(error);
         (self.path, self.until) = (self.errors.len() % self.contact.paths.len(), now);

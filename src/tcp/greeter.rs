@@ -1,6 +1,6 @@
 //! Runs all greetings of the process, in both directions. Any thread that polls either side may.
 
-use super::acceptor::{Acceptor, Call};
+use super::acceptor::{Acceptor, Round};
 use super::dialler::Dialler;
 use super::link::Link;
 use super::links::Links;
@@ -42,6 +42,11 @@ impl Greeter {
         !self.diallers.is_empty()
     }
 
+    /// How soon [`Self::handle_time`] is needed, if any greeting is unfinished.
+    pub fn timer(&self) -> Option<Duration> {
+        (self.is_dialling() || self.acceptor.has_callers()).then_some(TIMER_PERIOD)
+    }
+
     /// Has a link opened, unless it is open or is being dialled.
     pub fn dial(&mut self, link: &Arc<Link>, contact: &Contact, links: &Links, now: Duration) {
         if link.main().is_none() && !self.diallers.iter().any(|d| Arc::ptr_eq(&d.link, link)) {
@@ -56,21 +61,25 @@ impl Greeter {
 
     /// Returns how many sockets had something to say.
     pub fn handle_sockets(&mut self, links: &Links, now: Duration) -> u32 {
-        let mut events = [EpollEvent::empty(); 64];
+        let mut events = [EpollEvent::empty(); 128];
         let count = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        // Proofs that have come are read before new callers can take their senders' places.
+        events[..count].sort_by_key(|event| self.acceptor.listener_at(event.data() as RawFd));
         for fd in events[..count].iter().map(|event| event.data() as RawFd) {
             if let Some(at) = self.diallers.iter().position(|dialler| dialler.fd() == Some(fd)) {
                 let dialler = self.diallers.swap_remove(at);
                 self.advance(dialler, links, now);
                 continue;
             }
+            let dialler_of =
+                |link: &Link| self.diallers.iter().find(|d| std::ptr::eq(&*d.link, link));
+            let is_dialled = &|link: &Link| dialler_of(link).is_some();
             // If both ends have sent their proofs, the dial of the lower name stands.
-            let has_precedence = |link: &Link| {
-                let is_ours = |dialler: &Dialler| std::ptr::eq(&*dialler.link, link);
+            let has_precedence = &|link: &Link| {
                 links.settings.name < link.key.peer
-                    && self.diallers.iter().any(|dialler| is_ours(dialler) && dialler.has_proved())
+                    && dialler_of(link).is_some_and(Dialler::has_proved)
             };
-            self.acceptor.handle(fd, &Call { links, now, has_precedence: &has_precedence });
+            self.acceptor.handle(fd, &Round { links, now, is_dialled, has_precedence });
             self.diallers.retain(is_needed);
         }
         count as u32
@@ -108,8 +117,7 @@ impl Greeter {
         }
         links.open(link, socket);
         if dialler.path > 0 {
-            self.dead_ends
-                .extend(contact.paths[..dialler.path].iter().map(|path| path.remote.ip()));
+            self.dead_ends.extend(dialler.dead_ends());
             links.detours.lock().insert(link.key.peer, path.lane);
         }
         self.dead_ends.remove(&path.remote.ip());

@@ -1,7 +1,7 @@
 //! One worker's interface to the TCP lane. It serves all network interfaces.
 
 use super::connection::TcpConnection;
-use super::link::{Key, Side};
+use super::link::{Failed, Key, Side};
 use super::reader::{Polled, Turn};
 use super::shared::Tcp;
 use crate::lane::{Connection, Error, Event, Events, Handlers, Lane, Remote, coarse_time};
@@ -48,7 +48,7 @@ impl TcpLane {
     fn report_failures(&self) {
         self.connections.borrow_mut().retain(|connection| {
             let Some(connection) = connection.upgrade() else { return false };
-            let Some((_, cause)) = connection.link.failure.get() else { return true };
+            let Some(Failed { cause, .. }) = connection.link.failure.get() else { return true };
             self.events.push(Event::Broken { connection: connection.id(), cause: cause.clone() });
             false
         });

@@ -43,14 +43,20 @@ impl Key {
     }
 }
 
+pub struct Failed {
+    pub cause: Error,
+    /// The lane of the socket that failed, if it had one.
+    pub lane: Option<u8>,
+    pub has_timed_out: bool,
+}
+
 pub struct Link {
     pub key: Key,
     /// The main socket, and then the stripes. Each is set once it has been greeted.
     pub sockets: [OnceLock<Socket>; SOCKETS],
     /// A bit for each stripe that both ends are known to have.
     pub stripes: AtomicU8,
-    /// Why it failed, and on which lane if that is known.
-    pub failure: OnceLock<(Option<u8>, Error)>,
+    pub failure: OnceLock<Failed>,
     pub writer: Mutex<Writer>,
 }
 

@@ -1,6 +1,6 @@
 //! The process's table of links. It opens them for the readers, and records their failures.
 
-use super::link::{Key, Link, Side};
+use super::link::{Failed, Key, Link, Side};
 use super::socket::Socket;
 use super::writer::Failure;
 use crate::lane::Error;
@@ -33,7 +33,7 @@ pub struct Counts {
 }
 
 /// The open links that one side reads.
-pub struct Watched {
+pub struct Readable {
     /// Has their main sockets, each under its descriptor.
     pub epoll: Epoll,
     /// Those that the reader has not picked up yet.
@@ -44,7 +44,7 @@ pub struct Links {
     pub settings: Settings,
     pub table: Mutex<FxHashMap<Key, Arc<Link>>>,
     /// By side.
-    pub watched: [Watched; 2],
+    pub readable: [Readable; 2],
     /// Counts the links that have failed, so that a worker knows when to look at its own.
     pub failures: AtomicU32,
     /// The peers that did not answer on the best interface, and the lane on which they did.
@@ -54,16 +54,23 @@ pub struct Links {
 
 impl Links {
     pub fn new(settings: Settings) -> io::Result<Self> {
-        let watched = || {
+        let readable = || {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
-            epoll.map(|epoll| Watched { epoll, new: Mutex::default() })
+            epoll.map(|epoll| Readable { epoll, new: Mutex::default() })
         };
         let (table, failures, detours, counts) = Default::default();
-        Ok(Self { settings, table, watched: [watched()?, watched()?], failures, detours, counts })
+        Ok(Self {
+            settings,
+            table,
+            readable: [readable()?, readable()?],
+            failures,
+            detours,
+            counts,
+        })
     }
 
-    pub fn of(&self, side: Side) -> &Watched {
-        &self.watched[side as usize]
+    pub fn of(&self, side: Side) -> &Readable {
+        &self.readable[side as usize]
     }
 
     /// The link with this key, which is made if there is none.
@@ -73,11 +80,11 @@ impl Links {
 
     /// Gives a link its main socket, which has been greeted.
     pub fn open(&self, link: &Arc<Link>, socket: Socket) {
-        let (Watched { epoll, new }, socket) =
+        let (Readable { epoll, new }, socket) =
             (self.of(link.key.ours), link.sockets[0].get_or_init(|| socket));
         new.lock().push(link.clone());
-        let readable = EpollEvent::new(EpollFlags::EPOLLIN, socket.fd() as u64);
-        if let Err(error) = epoll.add(socket, readable) {
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, socket.fd() as u64);
+        if let Err(error) = epoll.add(socket, event) {
             self.abort(link, (socket.lane, error.into()));
         }
     }
@@ -93,14 +100,15 @@ impl Links {
             }
             _ => error.to_string(),
         };
-        if link.failure.set((lane, Error(cause))).is_ok() {
+        let has_timed_out = error.kind() == ErrorKind::TimedOut;
+        if link.failure.set(Failed { cause: Error(cause), lane, has_timed_out }).is_ok() {
             let table = &mut *self.table.lock();
             if table.get(&link.key).is_some_and(|listed| std::ptr::eq(&**listed, link)) {
                 table.remove(&link.key);
             }
             self.failures.fetch_add(1, Release);
         }
-        link.failure.get().expect("it was just set").1.clone()
+        link.failure.get().expect("it was just set").cause.clone()
     }
 
     /// The same, but it also ends the sockets, so that the peer and our reader see it.

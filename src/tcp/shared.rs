@@ -14,7 +14,9 @@ use crate::proto::wire::greeting::Secret;
 use nix::sys::epoll::{EpollEvent, EpollFlags};
 use parking_lot::Mutex;
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub struct Tcp {
     /// What the worker address tells peers: the port, and the secret.
@@ -35,7 +37,7 @@ impl Tcp {
         let (listeners, port) =
             listen(&settings.addresses, settings.ports.as_ref(), settings.name.rank)?;
         let (greeter, links) = (Greeter::new(listeners, secret.clone())?, Links::new(settings)?);
-        for side in &links.watched {
+        for side in &links.readable {
             side.epoll.add(&greeter.epoll.0, EpollEvent::new(EpollFlags::EPOLLIN, GREETER))?;
         }
         Ok(Arc::new(Self {
@@ -52,6 +54,15 @@ impl Tcp {
     /// and says whether it could.
     pub fn set_helper(&self, call: impl Fn() -> bool + Send + Sync + 'static) {
         self.unsent.call_helper.get_or_init(|| Box::new(call));
+    }
+
+    /// Advances all greetings. Returns a descriptor that is readable when they need it again, and the
+    /// longest that their timers can wait.
+    pub fn greet(&self) -> (RawFd, Option<Duration>) {
+        let (mut greeter, now) = (self.greeter.lock(), coarse_time());
+        greeter.handle_sockets(&self.links, now);
+        greeter.handle_time(&self.links, now);
+        (greeter.epoll.0.as_raw_fd(), greeter.timer())
     }
 
     /// True if it has to be called again.
@@ -76,7 +87,8 @@ impl Tcp {
         &self.links.counts
     }
 
-    /// Without a contact the caller answers a frame, whose link is there unless it has failed since.
+    /// The link to a peer, dialled if need be. A reply has no contact: it takes the link that its request
+    /// came on.
     pub(super) fn link(&self, key: Key, contact: Option<&Contact>) -> Result<Arc<Link>, Error> {
         let Some(contact) = contact else {
             let link = self.links.table.lock().get(&key).cloned();

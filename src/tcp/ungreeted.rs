@@ -23,7 +23,7 @@ pub struct Ungreeted {
 
 impl Ungreeted {
     pub fn new(socket: Socket, epoll: &Arc<Epoll>) -> io::Result<Self> {
-        // Each edge is reported once: a dial's end, or new bytes.
+        // Each event is reported once: that a connect has finished, or that new bytes have come.
         let edges = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
         epoll.add(&socket, EpollEvent::new(edges, socket.fd() as u64))?;
         Ok(Self { socket: Some(socket), received: Vec::new(), epoll: epoll.clone() })

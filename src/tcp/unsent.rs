@@ -23,8 +23,7 @@ pub struct Unsent {
 #[derive(Default)]
 struct List {
     links: Vec<Arc<Link>>,
-    /// Whether the helper thread will call again.
-    is_watched: bool,
+    helper_will_call: bool,
 }
 
 impl Unsent {
@@ -48,9 +47,9 @@ impl Unsent {
         if !std::mem::replace(&mut writer.is_listed, true) {
             list.links.push(link.clone());
         }
-        let was_watched = std::mem::replace(&mut list.is_watched, true);
+        let was_called = std::mem::replace(&mut list.helper_will_call, true);
         drop(list);
-        if !was_watched && self.call_helper.get().is_some_and(|call| !call()) {
+        if !was_called && self.call_helper.get().is_some_and(|call| !call()) {
             self.lacks_helper.store(true, Relaxed);
         }
     }
@@ -67,10 +66,10 @@ impl Unsent {
     pub fn flush_all(&self, links: &Links) -> bool {
         let list = &mut *self.list.lock();
         // A burst is often followed by another, so it stays for one more round.
-        list.is_watched = !list.links.is_empty();
+        list.helper_will_call = !list.links.is_empty();
         let written = self.flush(list, links, Writer::has_unsent);
         links.counts.helper_writes.fetch_add(written.into(), Relaxed);
-        list.is_watched
+        list.helper_will_call
     }
 
     fn flush(&self, list: &mut List, links: &Links, is_due: fn(&Writer) -> bool) -> u32 {

@@ -259,3 +259,34 @@ fn each_rank_takes_one_port_of_the_range() {
             && taken.iter().all(|port| (23_000..=23_063).contains(port))
     );
 }
+
+#[test]
+fn a_listener_that_computes_is_greeted_by_its_helper() {
+    let job = Job::with("lo", 2, |settings| settings.async_progress = true);
+    let (sender, _) = (&job.ranks[0], job.ranks[1].peer(0));
+    let has_left = sender.send(&sender.peer(1), PLAIN, BufferMut::EMPTY, false);
+    while !has_left && sender.sent() == 0 {
+        job.modex.check_time();
+        sender.engine.progress();
+    }
+    assert_eq!(job.ranks[1].received(), 0, "the helper delivers no message");
+    job.run_until(|| job.ranks[1].received() == 1);
+}
+
+#[test]
+fn the_helper_finishes_a_reply_that_the_program_began() {
+    const LEN: usize = 32 << 20;
+    let (source, copy) = (Memory::random(LEN, 3), Memory::zeroed(LEN));
+    let job = Job::with("lo", 2, |settings| settings.async_progress = true);
+    let (origin, target) = (&job.ranks[0], &job.ranks[1]);
+    let handle = target.window(source.all()).handle();
+    job.operate(1, get(copy.slice(0, 8)), &handle, source.address(0)).unwrap();
+    for _ in 0..10 {
+        std::thread::sleep(Duration::from_millis(6));
+        origin.start(&origin.peer(1), get(copy.all()), &handle, source.address(0)).unwrap();
+        origin.engine.progress();
+        target.engine.progress();
+        assert!(origin.flush());
+    }
+    assert!(copy.to_vec() == source.to_vec());
+}

@@ -34,6 +34,13 @@ NO_REPORT: Settings = {"btl_uct_report": None}
 ACCUMULATES_BY_ATOMICS: Settings = {"osc_rdma_network_max_amo": 32}
 """The host's own default. Before 4.1.5 the plugin's makes accumulates gets and puts."""
 
+SMALL_SOCKETS = [
+    "sh",
+    "-c",
+    'echo 4096 16384 262144 >/proc/sys/net/ipv4/tcp_wmem && exec "$0" "$@"',
+]
+"""A wrapper under which TCP's send buffers soon fill up."""
+
 LOST_HELP = r"ORTE_ERROR_LOG: .*show_help\.c"
 """What Debian 12's mpirun often prints in place of a message of the host's own."""
 
@@ -70,7 +77,7 @@ class Site:
     def lane(self) -> str:
         """A pattern for the lane that carries messages between the first and the last rank."""
         return {
-            Fabric.SHM: "(?:posix|sysv)/memory",
+            Fabric.SHM: "posix/memory",
             Fabric.POSIX: "posix/memory",
             Fabric.POSIX_CMA: "posix/memory",
             Fabric.SYSV: "sysv/memory",
@@ -127,22 +134,6 @@ def on_both_ring_paths(fabrics: Sequence[Fabric] = (Fabric.SHM,)) -> pytest.Mark
         for rings in ([None] if fabric is Fabric.TCP else RING_PATHS)
     ]
     return pytest.mark.parametrize("site", sites, ids=str)
-
-
-class KnownFaultError(Exception):
-    """A job failed in the very way that docs/limits.md describes."""
-
-
-def known_fault(reason: str) -> pytest.MarkDecorator:
-    """The test must end in `KnownFaultError`. Once it passes instead, the mark has to go."""
-    return pytest.mark.xfail(strict=True, raises=KnownFaultError, reason=reason)
-
-
-def assert_passed_but_for(fault: str, result: Result, line: str) -> None:
-    """Raises `KnownFaultError` if the job failed and said something that matches `fault`."""
-    if result.status != 0 and re.search(fault, " ".join(result.stderr.split())):
-        raise KnownFaultError(str(result))
-    assert_passed(result, line)
 
 
 def each_flavour(*cases: str) -> str:

@@ -3,9 +3,7 @@
 import pytest
 
 from rig import Fabric
-from tests.mpi.harness import Site, assert_passed_but_for, assert_said, known_fault, on
-
-NO_LANE = r"Cannot reach rank \d+"
+from tests.mpi.harness import Site, assert_lane, assert_said, on
 
 
 @on()
@@ -16,7 +14,6 @@ def test_dockers_dev_shm_is_left_to_the_program(site: Site, ranks: int) -> None:
     assert_said(result, "segments of only")
 
 
-@known_fault("once posix opens, no other lane is kept for the node")
 @on()
 @pytest.mark.parametrize(
     "container",
@@ -28,13 +25,13 @@ def test_dockers_dev_shm_is_left_to_the_program(site: Site, ranks: int) -> None:
     ids=["user", "ipc", "not-dumpable"],
 )
 def test_ranks_that_cannot_open_each_others_memory(site: Site, container: str) -> None:
-    line = "contained busy_links"
-    assert_passed_but_for(NO_LANE, site.run(line, container.split(), ranks=3, timeout=20), line)
+    result = site.passes("contained busy_links", wrapper=container.split(), ranks=3, timeout=20)
+    assert_lane(result, "rank 0 to 1-2: messages tcp/lo")
+    site.passes("hello window", "puts gets atomics", container.split(), ranks=3, timeout=20)
 
 
-@known_fault("each context has a connection to each peer")
 @on([Fabric.TCP])
 def test_threads_share_few_descriptors(site: Site) -> None:
     line, mca = "contained threads_in_turn:16", {"btl_uct_num_contexts_per_module": 16}
-    result = site.run(line, ["prlimit", "--nofile=256"], ranks=8, mca=mca)
-    assert_passed_but_for(r"Cannot reach rank \d+ over tcp/lo", result, line)
+    result = site.passes(line, wrapper=["prlimit", "--nofile=128"], ranks=8, mca=mca)
+    assert result.counts[0]["contexts"] == 16, str(result)

@@ -6,6 +6,7 @@ from rig import Fabric
 from tests.mpi.harness import (
     MAIN_FABRICS,
     ONE_HOST,
+    Options,
     Site,
     assert_lane,
     assert_said,
@@ -39,14 +40,20 @@ def test_every_size(site: Site) -> None:
 @on([Fabric.TWO_HOSTS])
 def test_sizes_between_hosts(site: Site) -> None:
     result = site.passes("messages everyone scale=25 sizes strided synchronous")
-    assert_lane(result, r"rank 0 to 1: messages (posix|sysv)/memory")
+    assert_lane(result, r"rank 0 to 1: messages posix/memory")
     assert_lane(result, r"rank 0 to 2-3: messages tcp/eth0")
+
+
+def small_segments(site: Site) -> Options:
+    """Our own TCP lane has no segments, so UCT's takes its place."""
+    transports = "ucx_tcp" if site.fabric is Fabric.TCP else None
+    return {"env": SMALL_SEGMENTS, "mca": {"btl_uct_transports": transports}}
 
 
 @on([Fabric.POSIX, Fabric.SYSV, Fabric.TCP])
 def test_small_segments(site: Site) -> None:
     sizes = " ".join(f"everyone:{size}" for size in range(900, 1100))
-    site.passes(f"messages scale=25 sizes strided ordering {sizes}", env=SMALL_SEGMENTS)
+    site.passes(f"messages scale=25 sizes strided ordering {sizes}", **small_segments(site))
 
 
 @on_both_ring_paths(MAIN_FABRICS)

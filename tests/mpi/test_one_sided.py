@@ -16,7 +16,7 @@ from tests.mpi.harness import (
     on,
     on_both_ring_paths,
 )
-from tests.mpi.test_messages import SMALL_SEGMENTS
+from tests.mpi.test_messages import small_segments
 
 TRANSFERS = "puts put_bytes gets get_bytes served"
 
@@ -40,7 +40,7 @@ def test_sizes_between_hosts(site: Site) -> None:
 
 @on([Fabric.POSIX, Fabric.TCP])
 def test_small_segments(site: Site) -> None:
-    site.passes("rma scale=25 sizes epochs strided many", TRANSFERS, env=SMALL_SEGMENTS)
+    site.passes("rma scale=25 sizes epochs strided many", TRANSFERS, **small_segments(site))
 
 
 @on_both_ring_paths([*MAIN_FABRICS, Fabric.SYSV])

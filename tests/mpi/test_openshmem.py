@@ -11,6 +11,7 @@ from rig.job import Settings
 from tests.mpi.harness import (
     MAIN_FABRICS,
     ONE_HOST,
+    SMALL_SOCKETS,
     Site,
     assert_lane,
     assert_said,
@@ -88,8 +89,7 @@ def test_threads(site: Site, bound: int) -> None:
 
 @on(ONE_HOST)
 def test_long_puts_need_no_further_call(site: Site) -> None:
-    small_socket = {"UCX_TCP_SNDBUF": "256k"}
-    site.passes("shmem long_unattended:static abandoned", "puts", mca=SPML, env=small_socket)
+    site.passes("shmem long_unattended:static abandoned", "puts", SMALL_SOCKETS, mca=SPML)
 
 
 @on()

@@ -11,7 +11,8 @@ HELLO = "hello messages window"
 
 COUNTERS = (
     "sends send_bytes receives puts put_bytes gets get_bytes atomics connections"
-    " connection_requests native_puts native_gets native_atomics cma_copies served helper_served"
+    " connection_requests refused_connections striped helper_writes"
+    " native_puts native_gets native_atomics cma_copies served helper_served"
     " registrations registration_hits rings contexts queued mapped_operations collectives"
     " collective_frames helper_collective_tasks"
 )

@@ -186,7 +186,7 @@ def test_file_with_comments_and_windows_line_ends(site: Site, tmp_path: Path) ->
 @on(hosts=[CONDA])
 @pytest.mark.parametrize(
     ("transports", "lane"),
-    [("sysv,posix,any", "sysv"), ("posix,sysv", "posix"), ("^posix", "sysv"), ("tcp", "tcp")],
+    [("sysv,posix,any", "sysv"), ("posix,sysv", "posix"), ("^posix", "tcp"), ("tcp", "tcp")],
 )
 def test_transports_are_ranked_and_excluded(site: Site, transports: str, lane: str) -> None:
     result = site.passes(HELLO, mca={"btl_uct_transports": transports})

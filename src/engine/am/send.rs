@@ -169,7 +169,7 @@ impl Sender {
                     |frame: &mut _| Batch::append(frame, id, [head.buffer(), body.buffer()]);
                 endpoint.aggregate(id::BATCH, &[], Batch::room(len), append);
                 endpoint.complete_with_open_frame(completion, weight);
-                endpoint.send_queued(if waits { SendMode::Aggregate } else { SendMode::Now });
+                endpoint.send_queued(SendMode::Now);
             }
             _ => endpoint.send_payload(Payload { framing, head, body }, Some((completion, weight))),
         }

@@ -231,6 +231,10 @@ impl Endpoint {
             || self.ask(|c| c.is_flushed())
     }
 
+    pub fn has_timed_out(&self) -> bool {
+        self.ask(|connection| connection.has_timed_out())
+    }
+
     /// Whether the lane can [hold](Connection::hold) frames.
     #[inline]
     pub fn can_hold(&self) -> bool {

@@ -37,6 +37,8 @@ struct Orders {
     tasks: Vec<Arc<dyn Task>>,
     /// A job that only sends messages leaves the service to the program.
     service: Option<Arc<Service>>,
+    /// The lane whose callers the thread greets.
+    tcp: Option<Arc<Tcp>>,
     thread: Option<(JoinHandle<()>, Arc<Waker>)>,
     must_stop: bool,
 }
@@ -53,6 +55,12 @@ impl Helper {
         self.0
             .order(|orders| orders.tasks.push(task))
             .expect("only a running helper is handed out");
+    }
+
+    /// Has the thread take connections while the program computes. Otherwise strangers could fill the
+    /// kernel's queue of them, and a peer's dial would time out.
+    pub(in crate::engine) fn greet_for(&self, tcp: &Arc<Tcp>) -> io::Result<()> {
+        self.0.order(|orders| orders.tcp = Some(tcp.clone()))
     }
 
     /// Has the thread write the frames that the TCP lane has taken and not sent.
@@ -105,11 +113,11 @@ impl Drop for Helper {
     }
 }
 
-fn run(mailbox: &Mailbox, waker: &Waker) {
+fn run(mailbox: &Mailbox, waker: &Arc<Waker>) {
     os::prefer_short_slices();
     // It grows for as long as nothing moves, so that a stopped peer does not keep the helper busy.
     let mut backoff = SHORTEST_SLEEP;
-    let (mut tasks, mut service) = (Vec::new(), None);
+    let (mut tasks, mut service, mut tcp) = (Vec::new(), None, None);
     loop {
         let mut orders = mailbox.0.lock();
         if orders.must_stop {
@@ -117,24 +125,30 @@ fn run(mailbox: &Mailbox, waker: &Waker) {
         }
         tasks.append(&mut orders.tasks);
         service = service.or(orders.service.take());
+        tcp = tcp.or(orders.tcp.take());
         drop(orders);
-        let visit = service.as_ref().map_or(Visit::Armed(Vec::new()), |s| s.progress_as_helper());
+        let visit =
+            service.as_ref().map_or(Visit::Armed(Vec::new()), |s| s.progress_as_helper(waker));
         backoff = match visit {
             Visit::Unarmed { made_progress: false } => CHECK_INTERVAL.min(2 * backoff),
             _ => SHORTEST_SLEEP,
         };
-        let (armed, mut limit) = match visit {
+        let (mut armed, mut limit) = match visit {
             Visit::Armed(descriptors) => (descriptors, None),
             Visit::NotNeeded => (Vec::new(), Some(CHECK_INTERVAL)),
             Visit::Unarmed { made_progress: true } => (Vec::new(), Some(Duration::ZERO)),
             Visit::Unarmed { made_progress: false } => (Vec::new(), Some(backoff)),
         };
+        if let Some((callers, wanted)) = tcp.as_ref().map(|tcp| tcp.greet()) {
+            armed.push(callers);
+            limit = limit.into_iter().chain(wanted).min();
+        }
         tasks.retain(|task| {
             let wanted = task.run();
             limit = limit.into_iter().chain(wanted).min();
             wanted.is_some()
         });
-        // SAFETY: the descriptors belong to the service's interfaces, which stay open until its drop.
+        // SAFETY: the descriptors belong to the service and the lane, which this thread keeps alive.
         let armed: Vec<_> = armed.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) }).collect();
         waker.sleep(&armed, limit);
     }

@@ -182,7 +182,7 @@ impl Stream {
         }
     }
 
-    /// The caller awaits the last request.
+    /// It adds all of its requests to `awaited` but the last, which `issue` adds with the operation.
     #[inline(never)]
     fn put_in_place(&mut self, mut rest: Lent, mut target: Target) {
         while !rest.is_empty() {

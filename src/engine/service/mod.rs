@@ -14,6 +14,7 @@ use super::endpoint::Endpoint;
 use super::error::Error;
 use super::lock::ElidedLock;
 use super::mr::Regions;
+use super::os::Waker;
 use super::peer::Peer;
 use super::polling::Depth;
 use super::shared::Shared;
@@ -43,6 +44,8 @@ struct State {
     /// Since the helper thread last looked: whether the program polled, and whether anything came.
     program_polled: Cell<bool>,
     had_traffic: Cell<bool>,
+    /// `Some` while the helper thread sleeps until the next frame.
+    sleeper: Cell<Option<Arc<Waker>>>,
     worker: Rc<Worker>,
 }
 
@@ -67,8 +70,9 @@ impl Service {
         let (worker, regions) = (Rc::new(worker), Rc::<RefCell<Regions>>::default());
         responder::register(&worker, regions.clone());
         let (counters, receiver) = (worker.counters.clone(), Receiver::new(&worker));
-        let (endpoints, program_polled, had_traffic) = Default::default();
-        let state = State { regions, receiver, endpoints, program_polled, had_traffic, worker };
+        let (endpoints, program_polled, had_traffic, sleeper) = Default::default();
+        let state =
+            State { regions, receiver, endpoints, program_polled, had_traffic, sleeper, worker };
         // SAFETY: from the caller.
         let state = unsafe { ElidedLock::new(state, is_locking) };
         Self { needed_depth: (Depth::All as u8).into(), state, counters }
@@ -155,6 +159,12 @@ impl Service {
         let served = self.state.try_with(|state| {
             state.program_polled.set(true);
             let count = state.progress(depth);
+            // We may have taken the frame that would have woken the helper, and leave its work unfinished.
+            if count > 0
+                && let Some(sleeper) = state.sleeper.take()
+            {
+                sleeper.wake();
+            }
             let deferred = &state.worker.deferred;
             let reports = deferred.due().contains(Due::ERRORS).then(|| deferred.take_reports());
             self.publish_needed_depth(state);
@@ -168,10 +178,11 @@ impl Service {
     }
 
     /// The same for the helper thread.
-    pub(super) fn progress_as_helper(&self) -> Visit {
+    pub(super) fn progress_as_helper(&self, waker: &Arc<Waker>) -> Visit {
         let visit = self.state.try_with(|state| {
             let (worker, counters) = (&state.worker, &self.counters);
             worker.rings.arm(false);
+            state.sleeper.take();
             if state.program_polled.take() & state.had_traffic.take() {
                 return Visit::NotNeeded;
             }
@@ -180,10 +191,9 @@ impl Service {
             counters.add(Counter::HelperServed, (counters.get(Counter::Served) - before) as usize);
             self.publish_needed_depth(state);
             // The first attempt may only clear the signal that woke us.
-            worker
-                .arm()
-                .or_else(|| worker.arm())
-                .map_or(Visit::Unarmed { made_progress }, Visit::Armed)
+            let armed = worker.arm().or_else(|| worker.arm());
+            state.sleeper.set(armed.is_some().then(|| waker.clone()));
+            armed.map_or(Visit::Unarmed { made_progress }, Visit::Armed)
         });
         visit.unwrap_or(Visit::NotNeeded)
     }

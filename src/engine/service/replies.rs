@@ -81,7 +81,7 @@ impl ReplyStream {
         let frame = Replies { stream: self.stream, finished: 1 }.encode().into();
         // SAFETY: from the caller.
         let bytes = unsafe { Lent::new(from) };
-        // Nothing may write the source of a get before that get has ended.
+        // The bytes stay until they are received: nothing may write the source of an unfinished get.
         self.endpoint.send_in_place(InPlace {
             id: id::REPLIES,
             frame,

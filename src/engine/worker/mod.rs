@@ -9,7 +9,7 @@ mod wireup;
 pub use rings::Rings;
 
 use super::counters::Counters;
-use super::deferred::{Deferred, Due, Report};
+use super::deferred::{Deferred, Due, Gravity, Report};
 use super::endpoint::{Destination, Endpoint, EndpointKey, Outbound};
 use super::error::Error;
 use super::lanes::{Interfaces, Lanes};
@@ -331,6 +331,7 @@ impl Worker {
     fn retire(&self, endpoint: &Endpoint, abandon: &dyn Fn(&Endpoint, &Arc<Error>) -> bool) {
         let error = endpoint.failure().expect("it has failed");
         let has_ended = self.lanes().has_ended(endpoint.to.process);
+        let has_timed_out = endpoint.has_timed_out();
         self.wireup.abandon(endpoint);
         self.rings.release(endpoint, has_ended);
         self.endpoints.close(endpoint, has_ended);
@@ -339,8 +340,12 @@ impl Worker {
         if endpoint.class != Class::Copy && endpoint.should_report(lost_operations) {
             // The origin of a one-sided request would wait for ever for a service that cannot connect.
             let cannot_answer = self.sender.worker() == WorkerId::SERVICE && !endpoint.was_open();
-            let may_be_normal_exit = !lost_operations && !cannot_answer;
-            self.deferred.report(Report { error: error.clone(), may_be_normal_exit });
+            let gravity = match has_timed_out {
+                _ if lost_operations || cannot_answer => Gravity::Error,
+                true => Gravity::Outage,
+                false => Gravity::MayBeNormalExit,
+            };
+            self.deferred.report(Report { error: error.clone(), gravity });
         }
     }
 

@@ -73,6 +73,22 @@ CASE(outage) {
     close_window(&w);
 }
 
+/* The same, but nothing is sent until the outage is over. Both ranks stay in MPI. */
+CASE(idle_outage) {
+    struct window w = acquainted();
+    if (rank == 1) {
+        pause_for(atof(argument));
+        FILE *outage = popen(getenv("OUTAGE"), "r");
+        for (int found; poll(&(struct pollfd){.fd = fileno(outage)}, 1, 1) != 1;)
+            MPI_Iprobe(0, 1, WORLD, &found, MPI_STATUS_IGNORE);
+        CHECK(pclose(outage) == 0, "$OUTAGE failed");
+    }
+    MPI_Bcast(&(int){0}, 1, MPI_INT, 1, WORLD);
+    exchange(4 * MIB);
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
+
 static void stop_for(int seconds) {
     timer_t timer;
     struct sigevent resume = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
@@ -116,14 +132,16 @@ CASE(stopped_at_first) {
     exchange(SIZE);
 }
 
-/* As the first case: rank 0 has no descriptor left for its first contact. */
+/* As the first case: rank 0 has no descriptor left for its first contact. It makes that contact
+ * itself, unless it is to be the "listener". */
 CASE(no_descriptors) {
     if (rank == 0) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256});
         while (open("/dev/null", O_RDONLY) >= 0) {}
     } else {
-        MPI_Probe(0, 0, WORLD, MPI_STATUS_IGNORE);
+        pause_for(0.2);
     }
+    if (rank == (*argument ? 0 : 1)) MPI_Probe(!rank, 0, WORLD, MPI_STATUS_IGNORE);
     exchange(SIZE);
 }
 
@@ -157,6 +175,7 @@ int main(int argc, char **argv) {
         {"killed", killed},
         {"cut", cut},
         {"outage", outage},
+        {"idle_outage", idle_outage},
         {"stopped", stopped},
         {"stopped_at_first", stopped_at_first},
         {"no_descriptors", no_descriptors},

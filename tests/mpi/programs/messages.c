@@ -125,6 +125,27 @@ CASE(unattended) {
     free(buffer);
 }
 
+/* A burst is started, and its sender stays outside MPI until all of it has been received. */
+CASE(started_burst) {
+    enum { BURST = 20 };
+    atomic_int *received = shared_counter();
+    MPI_Request requests[BURST];
+    int words[BURST];
+    echo_sizes(8, true);
+    for (int round = 1; round <= 30; round++) {
+        for (int i = 0; i < BURST; i++) {
+            words[i] = leads() ? round + i : -1;
+            if (leads()) MPI_Isend(&words[i], 1, MPI_INT, partner(), i, WORLD, &requests[i]);
+            else MPI_Recv(&words[i], 1, MPI_INT, partner(), i, WORLD, MPI_STATUS_IGNORE);
+            CHECK(words[i] == round + i, "message %d of round %d", i, round);
+        }
+        *received += !leads();
+        CHECK(reached_outside_mpi(received, round * ranks / 2), "the burst waits for another MPI call");
+        if (leads()) MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+        pause_for(round % 3 * 0.002);
+    }
+}
+
 /* Every rank sends to every rank at once. The argument is the largest size. */
 CASE(everyone) {
     size_t largest = *argument ? (size_t)atol(argument) : 200000;
@@ -169,6 +190,7 @@ int main(int argc, char **argv) {
         {"sizes", sizes},           {"synchronous", synchronous},     {"strided", strided},
         {"ordering", ordering},     {"back_pressure", back_pressure}, {"bursts", bursts},
         {"unattended", unattended}, {"everyone", everyone},           {"flood", flood},
+        {"started_burst", started_burst},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

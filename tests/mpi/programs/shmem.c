@@ -104,6 +104,25 @@ CASE(fence) {
     free(source);
 }
 
+/* A long put, then a short one over its end, and then a flag. Each must come after the last. */
+CASE(long_fence) {
+    uint8_t *data = symmetric(argument), *source = allocate(ROOM);
+    long *flag = symmetric(strcmp(argument, "static") ? "static" : "heap");
+    for (long round = 1; round <= 10; round++) {
+        fill(source, ROOM - 8, seed_of(rank, round));
+        shmem_putmem_nbi(data, source, ROOM, next);
+        shmem_fence();
+        shmem_putmem(data + ROOM - 8, &round, 8, next);
+        shmem_fence();
+        shmem_long_p(flag, round, next);
+        shmem_long_wait_until(flag, SHMEM_CMP_EQ, round);
+        CHECK(holds(data, ROOM - 8, seed_of(previous, round)), "the long put came after its flag");
+        CHECK(!memcmp(data + ROOM - 8, &round, 8), "the long put came after the short one");
+        shmem_barrier_all();
+    }
+    free(source);
+}
+
 /* Each comparison with 5: a value that fails it, and one that passes. */
 static const struct { int comparison, before, after; } WAITS[] = {
     {SHMEM_CMP_EQ, 4, 5}, {SHMEM_CMP_NE, 5, 6}, {SHMEM_CMP_GT, 5, 6},
@@ -409,7 +428,7 @@ static const struct test_case CASES[] = {
     ENTRY(fence),    ENTRY(waits),    ENTRY(atomics),    ENTRY(counters),    ENTRY(locks),
     ENTRY(contexts), ENTRY(threads),  ENTRY(put_to_all), ENTRY(collectives), ENTRY(with_mpi),
     ENTRY(polling),  ENTRY(pointer),  ENTRY(unattended), ENTRY(tests),       ENTRY(narrow),
-    ENTRY(bad),      ENTRY(lock_tests), ENTRY(long_unattended), ENTRY(abandoned),
+    ENTRY(bad),      ENTRY(lock_tests), ENTRY(long_unattended), ENTRY(abandoned), ENTRY(long_fence),
 #ifdef SHMEM_SIGNAL_ADD
     ENTRY(signals),  ENTRY(atomics_nbi), ENTRY(team),    ENTRY(wait_any),    ENTRY(bad_signal),
 #endif

@@ -46,7 +46,25 @@ CASE(shrink) {
     MPI_Comm_free(&rest);
 }
 
+/* Two ranks. Both run $CUT_LINK, and rank 1 stays out of MPI until rank 0 has been told of the loss. */
+CASE(cut) {
+    atomic_int *told = shared_counter();
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    pass_round(WORLD, ranks, LONG);
+    ++*told;
+    CHECK(reached_outside_mpi(told, 2) && system(getenv("CUT_LINK")) == 0, "$CUT_LINK failed");
+    if (rank == 1) {
+        while (*told == 2) pause_for(0.01);
+        return;
+    }
+    int class;
+    MPI_Error_class(MPI_Send(out, LONG, MPI_BYTE, 1, 1, WORLD), &class);
+    CHECK(class == MPIX_ERR_PROC_FAILED, "error class %d", class);
+    printf("rank 0 goes on\n");
+    ++*told;
+}
+
 int main(int argc, char **argv) {
-    static const struct test_case cases[] = {{"shrink", shrink}};
+    static const struct test_case cases[] = {{"shrink", shrink}, {"cut", cut}};
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }
