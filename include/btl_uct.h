@@ -18,7 +18,7 @@ typedef struct opal_proc_t opal_proc_t;
 // Room for the list item at the start of a descriptor, in any build. Open MPI never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128
 
-#define BTL_UCT_PARAMETERS 12
+#define BTL_UCT_PARAMETERS 13
 
 #define BTL_UCT_SUCCESS 0
 

@@ -89,12 +89,12 @@ impl Lane for Rc<TcpLane> {
         if self.failures_seen.replace(failures) != failures {
             self.report_failures();
         }
-        drop(reader);
         if (greeter_is_ready || clock_has_ticked)
             && let Some(mut greeter) = greeter.try_lock()
         {
             count += if greeter_is_ready { greeter.handle_sockets(links, now) } else { 0 };
             greeter.handle_time(links, now);
+            reader.pick_up_new_links(links);
         }
         written + count
     }

@@ -118,7 +118,7 @@ impl Reader {
         }
     }
 
-    fn pick_up_new_links(&mut self, links: &Links) {
+    pub fn pick_up_new_links(&mut self, links: &Links) {
         for inbound in links.of(self.side).new.lock().drain(..).map(Inbound::new) {
             self.to_check.push_back(inbound.socket().fd());
             self.inbound.insert(inbound.socket().fd(), inbound);
