@@ -76,6 +76,9 @@ impl Lane for Rc<TcpLane> {
     }
 
     fn progress(&self, handlers: &Handlers) -> u32 {
+        if self.tcp.is_unused(Side::of(self.worker)) {
+            return 0;
+        }
         let Tcp { readers, greeter, links, unsent, .. } = &*self.tcp;
         let written = unsent.flush_blocked(links);
         let Some(mut reader) = readers[Side::of(self.worker) as usize].try_lock() else {

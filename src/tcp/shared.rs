@@ -11,11 +11,12 @@ use crate::lane::{Error, coarse_time};
 use crate::proto::select::Contact;
 use crate::proto::wire::Name;
 use crate::proto::wire::greeting::Secret;
-use nix::sys::epoll::{EpollEvent, EpollFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use parking_lot::Mutex;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub struct Tcp {
@@ -27,6 +28,8 @@ pub struct Tcp {
     pub(super) links: Links,
     pub(super) unsent: Unsent,
     pub(super) spare_pipe: SparePipe,
+    /// False until anyone has dialled, in either direction.
+    was_used: AtomicBool,
 }
 
 impl Tcp {
@@ -47,6 +50,7 @@ impl Tcp {
             links,
             unsent: Unsent::default(),
             spare_pipe: SparePipe::new(),
+            was_used: false.into(),
         }))
     }
 
@@ -87,6 +91,17 @@ impl Tcp {
         &self.links.counts
     }
 
+    /// Whether a side has never had anything to do. It takes no lock, so that a job on other lanes takes none.
+    #[inline]
+    pub(super) fn is_unused(&self, side: Side) -> bool {
+        let ready =
+            || self.links.of(side).epoll.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
+        if !self.was_used.load(Relaxed) && ready() == Ok(1) {
+            self.was_used.store(true, Relaxed);
+        }
+        !self.was_used.load(Relaxed)
+    }
+
     /// The link to a peer, dialled if need be. A reply has no contact: it takes the link that its request
     /// came on.
     pub(super) fn link(&self, key: Key, contact: Option<&Contact>) -> Result<Arc<Link>, Error> {
@@ -94,6 +109,7 @@ impl Tcp {
             let link = self.links.table.lock().get(&key).cloned();
             return link.ok_or(Error("the connection was closed".into()));
         };
+        self.was_used.store(true, Relaxed);
         let link = self.links.entry(key);
         if link.main().is_none() {
             self.greeter.lock().dial(&link, contact, &self.links, coarse_time());

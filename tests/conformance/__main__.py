@@ -69,6 +69,8 @@ def _run(
 ) -> Tally:
     tally = Tally(setting, suite)
     start = time.monotonic()
+    if setting.fabric.spans_hosts and not args.long:
+        tests = [test for test in tests if not test.long_between_hosts]
     for test in tests:
         listed = [failure for failure in failures if failure.covers(setting, suite, test.name)]
         hangs = any(failure.ending == HANG for failure in listed)

@@ -33,6 +33,7 @@ class Test:
     """Input files, by name."""
     long: bool = False
     """Whether it takes too long, on any BTL, for an ordinary run."""
+    long_between_hosts: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,11 +123,16 @@ _MPICH_LONG = re.compile(
     r"|greq_(wait|test)|-iter=10000|-iter=(8|64) -count=4194304"
 )
 
+# Between hosts, osc/rdma spends several round trips on each of their 2.4 million accumulates.
+_MPICH_LONG_BETWEEN_HOSTS = re.compile(r"atomic_get_\w+")
+
 
 def _mpich_test(top: Path, program: Path, ranks: int, arguments: Sequence[str]) -> Test:
     name = " ".join([str(program.relative_to(top)), f"n={ranks}", *arguments])
     long = _MPICH_LONG.search(name) is not None
     test = Test(name, [program, *arguments], _judge_mpich, ranks, long=long)
+    if _MPICH_LONG_BETWEEN_HOSTS.fullmatch(program.name):
+        return replace(test, long_between_hosts=True)
     # On 4.1.4 and two cores its 50,000 communicators take 150 s, on any BTL.
     return replace(test, timeout=600) if program.name == "dup_leak_test" else test
 

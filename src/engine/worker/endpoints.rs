@@ -106,7 +106,7 @@ impl Endpoints {
         table.by_key.insert(key, endpoint.clone());
         table.by_number.insert(number, endpoint.clone());
         // A transport may be delivering from a buffer that a new connection to its sender would take over.
-        if is_in_handler && endpoint.to.via.is_none() {
+        if is_in_handler && endpoint.to.via.is_none() && endpoint.caps().am_bcopy > 0 {
             table.postponed.push(endpoint.clone());
             self.outbound.deferred.schedule(Due::WIREUP);
         } else {
