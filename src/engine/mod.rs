@@ -53,6 +53,7 @@ use crate::proto::wire::{Client, Name, Roles, WorkerId};
 use crate::uct::{MemoryHandle, SharedWords};
 use lanes::Lanes;
 use mr::{Rcache, SharedPage};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use peer::Peers;
 use progress::Slot;
@@ -67,7 +68,7 @@ pub struct Engine {
     /// Declared before all that it uses, so that it stops first.
     helper: Helper,
     /// Whether the helper thread runs the service, once that has been asked for.
-    helper_serves: OnceLock<bool>,
+    helper_serves: OnceCell<bool>,
     /// The context that receives all messages.
     first: Arc<Slot>,
     /// Each is opened by the first thread that needs it.
@@ -150,7 +151,7 @@ impl Engine {
         Ok(Some(Self {
             is_locking: threads.into(),
             helper,
-            helper_serves: OnceLock::new(),
+            helper_serves: OnceCell::new(),
             first,
             others: (1..contexts).map(|_| OnceLock::new()).collect(),
             threads_seen: 0.into(),

@@ -5,8 +5,8 @@ use super::writer::Writer;
 use crate::lane::Error;
 use crate::proto::wire::record::SOCKETS;
 use crate::proto::wire::{Name, WorkerId};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Acquire};
 
 /// The workers of a process that share sockets.
@@ -53,10 +53,10 @@ pub struct Failed {
 pub struct Link {
     pub key: Key,
     /// The main socket, and then the stripes. Each is set once it has been greeted.
-    pub sockets: [OnceLock<Socket>; SOCKETS],
+    pub sockets: [OnceCell<Socket>; SOCKETS],
     /// A bit for each stripe that both ends are known to have.
     pub stripes: AtomicU8,
-    pub failure: OnceLock<Failed>,
+    pub failure: OnceCell<Failed>,
     pub writer: Mutex<Writer>,
 }
 
@@ -90,6 +90,6 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.sockets.iter().filter_map(OnceLock::get).for_each(Socket::drain);
+        self.sockets.iter().filter_map(OnceCell::get).for_each(Socket::drain);
     }
 }

@@ -6,9 +6,10 @@ use super::socket::{Socket, moved};
 use crate::mem::Buffer;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::{io, ptr};
 
 const PIPE_SIZE: usize = 256 << 10;
@@ -20,11 +21,11 @@ type Ends = (OwnedFd, OwnedFd);
 type Home = Arc<Mutex<Option<Ends>>>;
 
 /// The process's one pipe, which is made on first use. A payload that finds it taken is copied.
-pub struct SparePipe(LazyLock<Home>);
+pub struct SparePipe(Lazy<Home>);
 
 impl SparePipe {
     pub fn new() -> Self {
-        Self(LazyLock::new(|| Arc::new(new_ends().into())))
+        Self(Lazy::new(|| Arc::new(new_ends().into())))
     }
 
     pub fn take(&self) -> Option<Pipe> {
