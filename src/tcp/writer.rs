@@ -6,6 +6,7 @@ use crate::lane::LongPayload;
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::wire::record::{Header, Shares};
 use std::io;
+use std::time::{Duration, Instant};
 use zerocopy::IntoBytes;
 
 /// A frame up to this length is copied behind its header, because a send of one buffer is cheaper.
@@ -13,7 +14,11 @@ const COPIED: usize = 1536;
 /// Held frames leave once they have this many bytes.
 const HELD: usize = 16 << 10;
 /// Payloads from this length on are spliced where they may be, which halves the sender's work.
-const SPLICED_FROM: usize = 384 << 10;
+const SPLICED_FROM: usize = 2 << 20;
+/// Spliced pages cost the receiver more, so a shorter payload arrives sooner as a copy. From this length
+/// on it is spliced only if the sender is short of time, in that it starts right after the last.
+const SPLICED_BACK_TO_BACK_FROM: usize = 384 << 10;
+const BACK_TO_BACK: Duration = Duration::from_micros(25);
 
 /// An error, and the lane of the socket that had it.
 pub type Failure = (u8, io::Error);
@@ -25,6 +30,7 @@ pub struct Writer {
     /// Whether the socket has refused some of them.
     is_blocked: bool,
     payload: Option<Unfinished>,
+    last_payload_ended: Option<Instant>,
     /// Whether its link is in the list of those with unsent bytes.
     pub is_listed: bool,
 }
@@ -138,12 +144,18 @@ impl Writer {
         }
         let is_spliced = payload.stays_until_received
             && header.stripes == 0
-            && payload.bytes.len() >= SPLICED_FROM;
+            && self.gains_by_splicing(payload.bytes.len());
         let pipe = is_spliced.then(|| spare.take()).flatten();
         self.unsent.extend_from_slice(header.as_bytes());
         self.unsent.extend_from_slice(payload.frame);
         self.payload = Some(Unfinished { owner, rest: header.shares(), pipe });
         Ok(true)
+    }
+
+    fn gains_by_splicing(&self, len: usize) -> bool {
+        len >= SPLICED_FROM
+            || len >= SPLICED_BACK_TO_BACK_FROM
+                && self.last_payload_ended.is_some_and(|ended| ended.elapsed() < BACK_TO_BACK)
     }
 
     /// Writes what the sockets take of the payload. True once that is all.
@@ -162,6 +174,7 @@ impl Writer {
             rest.start += sent.map_err(|error| (socket.lane, error))?;
         }
         self.payload = Some(payload).filter(|payload| payload.rest.iter().any(|r| !r.is_empty()));
+        self.last_payload_ended = self.payload.is_none().then(Instant::now);
         Ok(self.payload.is_none())
     }
 

@@ -290,3 +290,22 @@ fn the_helper_finishes_a_reply_that_the_program_began() {
     }
     assert!(copy.to_vec() == source.to_vec());
 }
+
+/// Whether a reply is copied or spliced depends on its length, and on how soon it follows the last.
+#[test]
+fn long_replies_are_whole_alone_and_back_to_back() {
+    const LEN: usize = 12 << 20;
+    let (source, job) = (Memory::random(LEN, 4), Job::new("lo", 2));
+    let (origin, handle) = (&job.ranks[0], job.ranks[1].window(source.all()).handle());
+    for (len, at_once) in [(400_001, 1), (400_001, 30), ((2 << 20) + 1, 1), ((2 << 20) + 1, 5)] {
+        let copy = Memory::zeroed(len * at_once);
+        for offset in (0..at_once).map(|index| index * len) {
+            let operation = get(copy.slice(offset, len));
+            origin.start(&origin.peer(1), operation, &handle, source.address(offset)).unwrap();
+        }
+        let all = origin.done() + at_once;
+        job.run_until(|| origin.done() == all);
+        assert!(copy.to_vec() == source.to_vec()[..len * at_once]);
+    }
+    job.assert_no_error();
+}
