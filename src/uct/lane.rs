@@ -41,7 +41,6 @@ impl Lane for Rc<Iface> {
         Ok(Box::new(Endpoint::new(self, to.address)?))
     }
 
-    #[inline(always)]
     fn progress(&self, handlers: &Handlers) -> u32 {
         // SAFETY: the interface is open, and `poll` rules out recursion.
         self.worker.poll(handlers, || unsafe { (self.progress)(self.raw) })

@@ -36,7 +36,7 @@ pub struct Worker {
     pub outbound: Rc<Outbound>,
     pub rings: Rc<Rings>,
     /// The interface of the best lane for messages, which the fast path calls without dynamic dispatch.
-    best_iface: Option<Rc<uct::Iface>>,
+    best_iface: uct::Poller,
     /// A bit for each lane that has a poll of its own.
     all_lanes: u32,
     best_is_shared_memory: bool,
@@ -68,7 +68,9 @@ impl Worker {
         let worker = Self {
             handlers: Handlers::new(unknown).into(),
             rings: Rings::new(lanes.clone(), sender, counters.clone()).into(),
-            best_iface: opened.ifaces[best_lane].clone(),
+            best_iface: opened.ifaces[best_lane]
+                .as_ref()
+                .map_or_else(|| uct::Poller::idle(opened.worker.clone()), uct::Poller::of),
             all_lanes: (0..lanes.plan.lanes.len() as u8)
                 .fold(0, |all, at| all | lanes.poll_bit(at)),
             best_is_shared_memory: lanes.class(best_lane as u8) == Class::Shared,
@@ -208,7 +210,7 @@ impl Worker {
     pub fn poll_fast(&self) -> u32 {
         let Ok(handlers) = self.handlers.try_borrow_mut() else { return 0 };
         let count = match self.rings.poll(&handlers) {
-            0 => self.best_iface.as_ref().map_or(0, |iface| iface.progress(&handlers)),
+            0 => self.best_iface.poll(&handlers),
             count => count,
         };
         if count > 0 {
