@@ -18,6 +18,8 @@ use std::time::Duration;
 pub const GREETER: u64 = u64::MAX;
 /// A socket is busy once this many reads in a row were from it.
 const BUSY_AFTER: u32 = 4;
+/// It rests after this many polls that found nothing, since epoll says so for less than a read.
+const RESTS_AFTER: u32 = 64;
 /// Beside a busy socket, epoll is asked once in this many polls, and at each tick of the clock.
 const EPOLL_EVERY: u32 = 16;
 /// In each period, at most this many links are checked for a silent peer.
@@ -34,6 +36,8 @@ pub struct Reader {
     /// Those that [need polls](Inbound::needs_polls).
     unfinished: Vec<RawFd>,
     polls: u32,
+    /// The value of `polls` at the last read.
+    last_read: u32,
     tick: Duration,
     /// All links, in the order of their next checks.
     to_check: VecDeque<RawFd>,
@@ -69,6 +73,7 @@ impl Reader {
             last,
             unfinished,
             polls,
+            last_read: 0,
             tick,
             to_check,
             next_check,
@@ -88,10 +93,11 @@ impl Reader {
         let count = self.mail.deliver(turn.worker, turn.handlers);
         let mut polled = Polled { count, clock_has_ticked, greeter_is_ready: false };
         self.polls = self.polls.wrapping_add(1);
+        let asks_epoll = clock_has_ticked
+            || self.polls.is_multiple_of(EPOLL_EVERY)
+            || self.polls.wrapping_sub(self.last_read) > RESTS_AFTER;
         match self.last {
-            (fd, BUSY_AFTER..) if !self.polls.is_multiple_of(EPOLL_EVERY) && !clock_has_ticked => {
-                polled.count += self.read(fd, turn)
-            }
+            (fd, BUSY_AFTER..) if !asks_epoll => polled.count += self.read(fd, turn),
             _ => self.read_ready(turn, &mut polled),
         }
         for fd in std::mem::take(&mut self.unfinished) {
@@ -127,11 +133,12 @@ impl Reader {
 
     #[inline]
     fn read(&mut self, fd: RawFd, Turn { worker, handlers, links, now }: Turn) -> u32 {
-        let Self { inbound, mail, spare_buffers, last, unfinished, .. } = self;
+        let Self { inbound, mail, spare_buffers, last, unfinished, polls, last_read, .. } = self;
         let Some(inbound) = inbound.get_mut(&fd) else { return 0 };
         match inbound.read(&mut Poll { worker, handlers, now, mail, spare_buffers }) {
             Ok(count) => {
                 if count > 0 {
+                    *last_read = *polls;
                     *last = (fd, if last.0 == fd { last.1.saturating_add(1) } else { 1 });
                 }
                 if inbound.needs_polls() && !unfinished.contains(&fd) {
