@@ -1,36 +1,28 @@
 /* Preloaded beside the plugin, this breaks it on purpose, by $BREAK: "crash", "hang" or "corrupt". It
- * wraps UCT's way of delivering a frame to the plugin, so the fault shows only where the plugin runs. */
+ * wraps the plugin's reads of its sockets, so the fault shows only where the plugin runs. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uct/api/uct.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* Start-up needs only shorter frames. */
 enum { LONG = 1000 };
 
-struct handler {
-    uct_am_callback_t run;
-    void *arg;
-};
-
-static ucs_status_t deliver(void *arg, void *frame, size_t len, unsigned flags) {
-    const struct handler *real = arg;
-    const char *how = getenv("BREAK");
-    if (len > LONG) {
-        if (!strcmp(how, "crash")) raise(SIGSEGV);
-        while (!strcmp(how, "hang")) pause();
-        if (!strcmp(how, "corrupt")) ((char *)frame)[LONG / 2] ^= 1;
-    }
-    return real->run(real->arg, frame, len, flags);
+static int is_in_plugin(const void *code) {
+    Dl_info object;
+    return dladdr(code, &object) && strstr(object.dli_fname, "mca_btl_uct");
 }
 
-ucs_status_t uct_iface_set_am_handler(uct_iface_h iface, uint8_t id, uct_am_callback_t run, void *arg,
-                                      uint32_t flags) {
-    __typeof__(&uct_iface_set_am_handler) set = dlsym(RTLD_NEXT, "uct_iface_set_am_handler");
-    struct handler *real = malloc(sizeof *real);
-    *real = (struct handler){run, arg};
-    return set(iface, id, deliver, real, flags);
+ssize_t recv(int socket, void *bytes, size_t room, int flags) {
+    ssize_t len = recvfrom(socket, bytes, room, flags, NULL, NULL);
+    if (len > LONG && is_in_plugin(__builtin_return_address(0))) {
+        const char *how = getenv("BREAK");
+        if (!strcmp(how, "crash")) raise(SIGSEGV);
+        while (!strcmp(how, "hang")) pause();
+        if (!strcmp(how, "corrupt")) ((char *)bytes)[LONG / 2] ^= 1;
+    }
+    return len;
 }
