@@ -107,9 +107,10 @@ impl Cma {
         match (outcome, cma.failure()) {
             (Some(true), _) => self.operations.finish(copy.job.in_flight),
             (Some(false), _) => {
-                let trace =
-                    format_args!("the kernel refuses cma with {}, so frames carry it", peer.name);
-                self.shared.runtime.trace(trace);
+                self.shared.runtime.trace(format_args!(
+                    "the kernel refuses cma with {}, so frames carry it",
+                    peer.name
+                ));
                 peer.give_up_cma();
                 self.software.submit(peer, copy.job, SendMode::Aggregate);
             }
