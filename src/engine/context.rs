@@ -8,6 +8,7 @@ use super::polling::{Depth, PollSchedule};
 use super::rma::Rma;
 use super::service::Service;
 use super::shared::Shared;
+use super::tuning;
 use super::worker::Worker;
 use crate::proto::wire::Client;
 use std::cell::Cell;
@@ -107,6 +108,21 @@ impl Context {
         if deferred.due().contains(Due::ERRORS) {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));
         }
-        copies + deferred.run_completions()
+        let count = copies + deferred.run_completions();
+        if deferred.take(Due::REFUSED) { count + self.retry_refused() } else { count }
+    }
+
+    /// The refused message may be the answer that a peer waits for, and this progress the program's last
+    /// for a long time. A NIC gets its room back by being polled, so it is given a few polls now.
+    #[cold]
+    fn retry_refused(&self) -> u32 {
+        let worker = &self.worker;
+        let retry = |_| {
+            let count = worker.poll_lanes(Depth::Active);
+            worker.outbound.retry_queues();
+            count
+        };
+        let is_queued = |_: &_| worker.deferred.due().contains(Due::QUEUES);
+        (0..tuning::POLLS_AFTER_REFUSAL).take_while(is_queued).map(retry).sum()
     }
 }

@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const COPIES = 1 << 3;
         const ERRORS = 1 << 4;
         const COMPLETIONS = 1 << 5;
+        /// A NIC has refused a client's message.
+        const REFUSED = 1 << 6;
     }
 }
 

@@ -33,6 +33,8 @@ pub const AGGREGATE_FRAME: usize = 16 << 10;
 /// The memory that a worker's outbound queues may take. Past it, only a peer whose queue is empty gets
 /// another message.
 pub const QUEUE_BUDGET: usize = 8 << 20;
+/// How often one progress call polls a NIC that has refused a message.
+pub const POLLS_AFTER_REFUSAL: u32 = 16;
 /// The one-sided operations that a context may have unfinished.
 pub const OPERATIONS: usize = 1 << 16;
 /// The bytes of gets and of strided puts that one stream may have unanswered.

@@ -2,6 +2,7 @@
 
 use crate::engine::completion::Completion;
 use crate::engine::counters::Counter;
+use crate::engine::deferred::Due;
 use crate::engine::endpoint::{Endpoint, Payload, SendMode};
 use crate::engine::peer::{ByPeer, Peer};
 use crate::engine::shared::Shared;
@@ -172,6 +173,9 @@ impl Sender {
                 endpoint.send_queued(SendMode::Now);
             }
             _ => endpoint.send_payload(Payload { framing, head, body }, Some((completion, weight))),
+        }
+        if matches!(endpoint.class, Class::Rdma | Class::Datagram) && endpoint.is_backed_up() {
+            self.worker.deferred.schedule(Due::REFUSED);
         }
     }
 
