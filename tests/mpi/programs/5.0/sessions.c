@@ -1,6 +1,7 @@
 /* MPI sessions. Each case starts and ends MPI by itself. */
 #include "../check.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 static MPI_Comm open_session(MPI_Session *session, const char *thread_level) {
@@ -56,11 +57,20 @@ static void add_to_first(MPI_Comm comm) {
     CHECK(sum == (rank == 0 ? ranks : 0), "the sum is %ld", sum);
 }
 
-/* The argument is how many sessions follow each other. */
+/* The end of the session then leaves PMIx connected, and the next session takes that connection over. */
+static void keep_pmix(void) {
+    int (*init)(void *, void *, size_t) = dlsym(RTLD_DEFAULT, "PMIx_Init");
+    CHECK(init && init(NULL, NULL, 0) == 0, "PMIx_Init failed");
+}
+
+/* The argument is how many sessions follow each other. Open MPI closes all of its components between them.
+ * PMIx stays connected, because its server may take a rank that leaves for dead: see docs/limits.md. */
 CASE(in_turn) {
-    for (int round = 0; round < atoi(argument); round++) {
+    int rounds = atoi(argument);
+    for (int round = 0; round < rounds; round++) {
         MPI_Session session;
         MPI_Comm comm = open_session(&session, "MPI_THREAD_SINGLE"), copy;
+        if (round + 1 < rounds) keep_pmix();
         exchange_bursts(comm, 20, round);
         MPI_Comm_dup(comm, &copy);
         exchange_bursts(copy, 20, round);
