@@ -68,16 +68,124 @@ enum coll_uct_kind {
   COLL_UCT_KIND_ALLTOALL,
 };
 
-enum coll_uct_operator {
-  COLL_UCT_OPERATOR_SUM,
-  COLL_UCT_OPERATOR_MIN,
-  COLL_UCT_OPERATOR_MAX,
+// MPI's predefined operations.
+enum btl_uct_operator
+#if __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // __STDC_VERSION__ >= 202311L
+ {
+  BTL_UCT_OPERATOR_SUM,
+  BTL_UCT_OPERATOR_MIN,
+  BTL_UCT_OPERATOR_MAX,
+  BTL_UCT_OPERATOR_PRODUCT,
+  BTL_UCT_OPERATOR_LOGICAL_AND,
+  BTL_UCT_OPERATOR_LOGICAL_OR,
+  BTL_UCT_OPERATOR_LOGICAL_XOR,
+  BTL_UCT_OPERATOR_BIT_AND,
+  BTL_UCT_OPERATOR_BIT_OR,
+  BTL_UCT_OPERATOR_BIT_XOR,
+  BTL_UCT_OPERATOR_MIN_LOCATION,
+  BTL_UCT_OPERATOR_MAX_LOCATION,
+  BTL_UCT_OPERATOR_REPLACE,
+  BTL_UCT_OPERATOR_NO_OP,
+};
+#if __STDC_VERSION__ >= 202311L
+typedef enum btl_uct_operator btl_uct_operator;
+#else
+typedef uint8_t btl_uct_operator;
+#endif // __STDC_VERSION__ >= 202311L
+
+// A kind of predefined datatype. Its size in bytes goes with it.
+enum btl_uct_element
+#if __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // __STDC_VERSION__ >= 202311L
+ {
+  BTL_UCT_ELEMENT_SIGNED,
+  BTL_UCT_ELEMENT_UNSIGNED,
+  BTL_UCT_ELEMENT_FLOAT,
+  BTL_UCT_ELEMENT_LOGICAL,
+  BTL_UCT_ELEMENT_COMPLEX,
+  BTL_UCT_ELEMENT_LONG_DOUBLE,
+  BTL_UCT_ELEMENT_LONG_DOUBLE_COMPLEX,
+  // An integer, and an `int` right behind it.
+  BTL_UCT_ELEMENT_SIGNED_PAIR,
+  // A `short`, two bytes that belong to neither, and an `int`.
+  BTL_UCT_ELEMENT_SHORT_PAIR,
+  // A float or a double, and an `int`.
+  BTL_UCT_ELEMENT_FLOAT_PAIR,
+  BTL_UCT_ELEMENT_LONG_DOUBLE_PAIR,
+  // Two floats or two doubles.
+  BTL_UCT_ELEMENT_REAL_PAIR,
+  // Has no arithmetic.
+  BTL_UCT_ELEMENT_OPAQUE,
+};
+#if __STDC_VERSION__ >= 202311L
+typedef enum btl_uct_element btl_uct_element;
+#else
+typedef uint8_t btl_uct_element;
+#endif // __STDC_VERSION__ >= 202311L
+
+enum osc_uct_kind
+#if __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // __STDC_VERSION__ >= 202311L
+ {
+  OSC_UCT_KIND_PUT,
+  OSC_UCT_KIND_GET,
+  OSC_UCT_KIND_ACCUMULATE,
+  OSC_UCT_KIND_GET_ACCUMULATE,
+  // Its origin is the new value, and then the one to compare with.
+  OSC_UCT_KIND_COMPARE_SWAP,
+};
+#if __STDC_VERSION__ >= 202311L
+typedef enum osc_uct_kind osc_uct_kind;
+#else
+typedef uint8_t osc_uct_kind;
+#endif // __STDC_VERSION__ >= 202311L
+
+// MPI's error classes.
+enum osc_uct_class {
+  OSC_UCT_CLASS_SUCCESS,
+  OSC_UCT_CLASS_RANK,
+  OSC_UCT_CLASS_RMA_RANGE,
+  OSC_UCT_CLASS_RMA_SYNC,
+  OSC_UCT_CLASS_OP,
+  OSC_UCT_CLASS_TYPE,
+  OSC_UCT_CLASS_TRUNCATE,
+  OSC_UCT_CLASS_RMA_FLAVOR,
+  OSC_UCT_CLASS_RMA_ATTACH,
+  OSC_UCT_CLASS_BASE,
+  OSC_UCT_CLASS_DISP,
+  OSC_UCT_CLASS_NO_MEM,
+  OSC_UCT_CLASS_WIN,
+  OSC_UCT_CLASS_PROC_FAILED,
+  OSC_UCT_CLASS_OTHER,
 };
 
-enum coll_uct_element {
-  COLL_UCT_ELEMENT_SIGNED,
-  COLL_UCT_ELEMENT_UNSIGNED,
-  COLL_UCT_ELEMENT_FLOAT,
+enum osc_uct_step {
+  // `count` blocks of `block` bytes, `stride` apart, from `displacement` on.
+  OSC_UCT_STEP_BLOCKS,
+  // What follows, up to its end, comes `count` times, `stride` apart.
+  OSC_UCT_STEP_LOOP,
+  OSC_UCT_STEP_END_OF_LOOP,
+  // The datatype has `block` bytes, and its extent is `stride`.
+  OSC_UCT_STEP_END,
+};
+
+enum osc_uct_answer {
+  // Every rank answers so.
+  OSC_UCT_ANSWER_LEAVE,
+  OSC_UCT_ANSWER_TAKE,
+  // The ranks may differ, and take the window only if none of them objects.
+  OSC_UCT_ANSWER_AGREE,
+  OSC_UCT_ANSWER_OBJECT,
+};
+
+enum osc_uct_flavor {
+  OSC_UCT_FLAVOR_CREATED,
+  OSC_UCT_FLAVOR_ALLOCATED,
+  OSC_UCT_FLAVOR_DYNAMIC,
 };
 
 enum spml_uct_atomic {
@@ -93,6 +201,8 @@ enum spml_uct_atomic {
 struct coll_uct_team;
 
 struct MemoryHooks;
+
+struct osc_uct_window;
 
 struct spml_uct_context;
 
@@ -177,8 +287,8 @@ struct coll_uct_call {
   const void *input;
   void *output;
   // For a reduction.
-  enum coll_uct_operator op;
-  enum coll_uct_element element;
+  btl_uct_operator op;
+  btl_uct_element element;
   size_t element_size;
 };
 
@@ -195,6 +305,79 @@ struct btl_uct_description {
   const char *default_value;
   // The `ompi_info` level, from 1.
   uint8_t level;
+};
+
+// To the shim it is only a pointer.
+typedef void osc_uct_error;
+
+// One side of an access.
+struct osc_uct_data {
+  // An address, or for the target 0. If the bytes are contiguous, the offset of the first is added.
+  uint8_t *start;
+  // The packed bytes.
+  size_t size;
+  // Null if the bytes are contiguous.
+  const void *datatype;
+};
+
+// Is a part of the shim's request.
+struct osc_uct_request {
+  void (*complete)(struct osc_uct_request*, enum osc_uct_class);
+  const char *call;
+};
+
+// One entry of a datatype's description.
+struct osc_uct_entry {
+  enum osc_uct_step step;
+  size_t count;
+  size_t block;
+  ptrdiff_t stride;
+  ptrdiff_t displacement;
+};
+
+// Gives the entry with this index.
+typedef struct osc_uct_entry (*osc_uct_describe)(const void *datatype, size_t index);
+
+// A side that the call lacks is all zeros.
+struct osc_uct_call {
+  osc_uct_kind kind;
+  btl_uct_operator op;
+  // The predefined type that the sides are made of, and its packed bytes. They are 0 if there is not one.
+  btl_uct_element element;
+  uint8_t element_size;
+  int rank;
+  ptrdiff_t displacement;
+  struct osc_uct_data origin;
+  struct osc_uct_data result;
+  struct osc_uct_data target;
+  // Null unless the call has one. It is completed even if the call fails, but then perhaps later.
+  struct osc_uct_request *request;
+  osc_uct_describe describe;
+};
+
+// Combines `len` bytes of elements, each of `size` bytes, into the first buffer.
+typedef void (*osc_uct_combine)(btl_uct_operator operator,
+                                btl_uct_element element,
+                                size_t size,
+                                void *into,
+                                const void *from,
+                                size_t len);
+
+struct osc_uct_creation {
+  enum osc_uct_flavor flavor;
+  // For an allocated window it is set.
+  void *base;
+  size_t size;
+  size_t alignment;
+  int unit;
+  bool is_single_intrinsic;
+  int rank;
+  int ranks;
+  void *communicator;
+  // Gathers `len` bytes from each rank of `communicator` at all of them. False if that fails.
+  bool (*allgather)(void*, const void*, void*, int);
+  // The result.
+  struct osc_uct_window *window;
 };
 
 // The functions of Open MPI's OpenSHMEM that we call.
@@ -442,6 +625,69 @@ void mca_coll_uct_run(const struct coll_uct_team *team,
 struct btl_uct_description mca_btl_uct_counter(size_t index);
 
 uint64_t mca_btl_uct_count(size_t index);
+
+osc_uct_error *mca_osc_uct_access(const struct osc_uct_window *window,
+                                  const struct osc_uct_call *call);
+
+// If the `osc` list names the component, call it before the launcher's exchange of addresses; an error then
+// ends the process. Otherwise it opens nothing new, and returns false in a job without an engine.
+bool mca_osc_uct_open(bool is_listed,
+                      osc_uct_combine combine);
+
+// All windows have been freed.
+void mca_osc_uct_close(void);
+
+// Whether to take a window although the `osc` list does not name the component: only if the BTL carries
+// the messages among its ranks. `name_of` takes `group` and one of its ranks.
+enum osc_uct_answer mca_osc_uct_vote(int ranks,
+                                     void *group,
+                                     struct btl_uct_name (*name_of)(void*, int));
+
+// It is collective, and fails on all ranks or on none.
+osc_uct_error *mca_osc_uct_create(struct osc_uct_creation *creation);
+
+// The window is gone even if this fails.
+osc_uct_error *mca_osc_uct_free(struct osc_uct_window *window);
+
+osc_uct_error *mca_osc_uct_attach(const struct osc_uct_window *window, void *base, size_t size);
+
+osc_uct_error *mca_osc_uct_detach(const struct osc_uct_window *window, const void *base);
+
+// Frees the error. `window` is null while it is made and once it is freed.
+enum osc_uct_class mca_osc_uct_report(const struct osc_uct_window *window,
+                                      osc_uct_error *error,
+                                      const char *call);
+
+osc_uct_error *mca_osc_uct_fence(const struct osc_uct_window *window, bool may_be_followed);
+
+// `MPI_Win_post` if `exposes`, and otherwise `MPI_Win_start`. `ranks` are the window's, and not null.
+osc_uct_error *mca_osc_uct_begin(const struct osc_uct_window *window,
+                                 bool exposes,
+                                 const ptrdiff_t *ranks,
+                                 size_t count,
+                                 bool is_checked);
+
+osc_uct_error *mca_osc_uct_complete(const struct osc_uct_window *window);
+
+// With a `flag`, it is `MPI_Win_test`.
+osc_uct_error *mca_osc_uct_wait(const struct osc_uct_window *window, int *flag);
+
+osc_uct_error *mca_osc_uct_lock(const struct osc_uct_window *window,
+                                int rank,
+                                bool is_exclusive,
+                                bool is_checked);
+
+osc_uct_error *mca_osc_uct_unlock(const struct osc_uct_window *window, int rank);
+
+osc_uct_error *mca_osc_uct_lock_all(const struct osc_uct_window *window, bool is_checked);
+
+osc_uct_error *mca_osc_uct_unlock_all(const struct osc_uct_window *window);
+
+osc_uct_error *mca_osc_uct_flush(const struct osc_uct_window *window, int rank, bool is_local);
+
+osc_uct_error *mca_osc_uct_flush_all(const struct osc_uct_window *window, bool is_local);
+
+void mca_osc_uct_sync(const struct osc_uct_window *window);
 
 struct btl_uct_description mca_btl_uct_parameter(size_t index);
 

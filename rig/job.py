@@ -169,7 +169,13 @@ class Job:
         return {**variables, "NIC_TRANSPORT": self.fabric.value, "LD_PRELOAD": preload}
 
     def _loading(self) -> Settings:
-        wants_others = self.mca.get("spml") == "uct" or any(n.startswith("coll") for n in self.mca)
+        osc = self.mca.get("osc", "rdma")
+        wants_others = (
+            self.mca.get("spml") == "uct"
+            or any(name.startswith("coll") for name in self.mca)
+            or "uct" in str(osc)
+            or (osc is None and self.btl is Btl.OURS)
+        )
         path = component_path(self.host) if wants_others or self.btl is Btl.INSTALLED else {}
         if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):
             return path

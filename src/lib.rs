@@ -7,6 +7,7 @@ mod ompi;
 
 pub mod coll;
 pub mod shmem;
+pub mod window;
 
 pub mod engine;
 

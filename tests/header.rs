@@ -8,6 +8,7 @@ fn committed_header_equals_cbindgens_output() {
     let sources = cbindgen::Builder::new()
         .with_config(config)
         .with_src("src/ompi/mod.rs")
+        .with_src("src/window/error.rs")
         .with_src("src/mem/reduce.rs")
         .with_src("src/proto/wire/name.rs");
     let mut written = Vec::new();

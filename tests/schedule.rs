@@ -278,7 +278,7 @@ fn no_bank_is_taken_while_the_slowest_rank_is_in_it() {
 #[test]
 fn combining_knows_signs_and_wraps() {
     let apply = |operator, element, mut into: Vec<u8>, from: &[u8]| {
-        combine(operator, element, from.len()).unwrap()(&mut into, from);
+        combine(operator, element, from.len()).unwrap()(into.as_mut_slice().into(), from.into());
         into
     };
     for size in [1, 2, 4, 8] {

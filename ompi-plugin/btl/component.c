@@ -109,7 +109,7 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
     if (!instance->is_registered) {
         register_variables(instance);
     }
-    accelerator_bind();
+    btl_uct_shim_bind_accelerator();
     struct btl_uct_job job = describe_job(threads);
     job.btl_list = btl_list();
     job.component_name = name_of(instance);

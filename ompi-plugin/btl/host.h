@@ -54,7 +54,7 @@ const void *host_parameter(const char *framework, const char *component, const c
 /* The number of ranks in this job. */
 uint32_t modex_job_size(void);
 /* Call it once Open MPI has selected its accelerator component. */
-void accelerator_bind(void);
+void btl_uct_shim_bind_accelerator(void);
 /* Has mpirun print `message`. On false, the caller must print it. */
 bool launcher_log(const char *topic, char *message);
 

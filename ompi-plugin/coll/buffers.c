@@ -1,56 +1,22 @@
 /* coll/uct: translates Open MPI's datatypes and operations for the plugin. */
 #include "coll/coll.h"
 
+#include "common/elements.h"
 #include "series_coll.h"
 
 #include <stdlib.h>
 
-#define SIGNED(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_SIGNED, NULL}
-#define UNSIGNED(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_UNSIGNED, NULL}
-#define FLOAT(name) {"ompi_mpi_" #name, COLL_UCT_ELEMENT_FLOAT, NULL}
-
-/* The datatypes that coll/uct reduces. The search is linear, so the commonest come first. */
-static struct {
-    const char *symbol;
-    enum coll_uct_element element;
-    const ompi_datatype_t *type;
-} reducible[] = {
-    FLOAT(double), SIGNED(int), FLOAT(dblprec), SIGNED(integer), SIGNED(long), FLOAT(float), FLOAT(real),
-    SIGNED(long_long_int), SIGNED(short), SIGNED(signed_char), UNSIGNED(unsigned), UNSIGNED(unsigned_long),
-    UNSIGNED(unsigned_long_long), UNSIGNED(unsigned_short), UNSIGNED(unsigned_char), SIGNED(int8_t), SIGNED(int16_t),
-    SIGNED(int32_t), SIGNED(int64_t), UNSIGNED(uint8_t), UNSIGNED(uint16_t), UNSIGNED(uint32_t), UNSIGNED(uint64_t),
-    SIGNED(aint), SIGNED(offset), SIGNED(count), SIGNED(integer1), SIGNED(integer2), SIGNED(integer4), SIGNED(integer8),
-    FLOAT(real4), FLOAT(real8),
-};
-enum { REDUCIBLE_TYPES = sizeof reducible / sizeof *reducible };
-
 void buffers_prepare(void)
 {
-    for (int i = 0; i < REDUCIBLE_TYPES; i++) {
-        reducible[i].type = host_find(reducible[i].symbol);
-    }
+    elements_bind();
     host.has_devices = series_has_devices();
 }
 
 bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype_t *type)
 {
-    if (op == (ompi_op_t *) host.ompi_mpi_op_sum) {
-        call->op = COLL_UCT_OPERATOR_SUM;
-    } else if (op == (ompi_op_t *) host.ompi_mpi_op_min) {
-        call->op = COLL_UCT_OPERATOR_MIN;
-    } else if (op == (ompi_op_t *) host.ompi_mpi_op_max) {
-        call->op = COLL_UCT_OPERATOR_MAX;
-    } else {
-        return false;
-    }
-    for (int i = 0; i < REDUCIBLE_TYPES; i++) {
-        if (reducible[i].type == type) {
-            call->element = reducible[i].element;
-            call->element_size = type->super.size;
-            return true;
-        }
-    }
-    return false;
+    call->element = element_of(type);
+    call->element_size = type->super.size;
+    return call->element <= BTL_UCT_ELEMENT_FLOAT && operator_of(op, &call->op) && call->op <= BTL_UCT_OPERATOR_MAX;
 }
 
 void *buffer_open(struct buffer *buffer, bool is_read)

@@ -25,41 +25,20 @@ static void complete_request(struct coll_uct_request *completion)
 
 static int free_request(ompi_request_t **handle)
 {
-    ompi_request_t *request = *handle;
-    ompi_communicator_t *comm = request->req_mpi_object.comm;
-    if (!REQUEST_COMPLETE(request)) {
-        return MPI_ERR_REQUEST;
+    ompi_communicator_t *comm = (*handle)->req_mpi_object.comm;
+    int status = release_request(handle);
+    if (status == MPI_SUCCESS) {
+        OBJ_RELEASE(comm);
     }
-    request->req_state = OMPI_REQUEST_INVALID;
-    if (request->req_f_to_c_index != MPI_UNDEFINED) {
-        host.opal_pointer_array_set_item(host.ompi_request_f_to_c_table, request->req_f_to_c_index, NULL);
-        request->req_f_to_c_index = MPI_UNDEFINED;
-    }
-    OBJ_RELEASE(request);
-    OBJ_RELEASE(comm);
-    *handle = (ompi_request_t *) host.ompi_request_null;
-    return OMPI_SUCCESS;
-}
-
-static int cancel_request(ompi_request_t *request, int flag)
-{
-    (void) request, (void) flag;
-    return MPI_ERR_REQUEST;
+    return status;
 }
 
 /* The request retains the communicator, because the program may free that before the collective ends. */
-static struct request *new_request(ompi_communicator_t *comm)
+static struct request *request_on(ompi_communicator_t *comm)
 {
-    struct request *ours = new_object(host.ompi_coll_base_nbc_request_t_class, sizeof *ours);
+    struct request *ours = new_request(host.ompi_coll_base_nbc_request_t_class, sizeof *ours, OMPI_REQUEST_COLL, free_request);
     if (ours) {
-        ompi_request_t *request = &ours->super;
-        OMPI_REQUEST_INIT(request, false);
-        request->req_type = OMPI_REQUEST_COLL;
-        request->req_state = OMPI_REQUEST_ACTIVE;
-        request->req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
-        request->req_free = free_request;
-        request->req_cancel = cancel_request;
-        request->req_mpi_object.comm = comm;
+        ours->super.req_mpi_object.comm = comm;
         OBJ_RETAIN(comm);
         ours->completion.complete = complete_request;
     }
@@ -78,7 +57,7 @@ static inline int run(struct module *module, struct coll_uct_call *call, struct 
     struct request *request = NULL;
     if ((!is_empty && input.type && !(call->input = buffer_open(&input, true)))
         || (!is_empty && output.type && !(call->output = buffer_open(&output, false)))
-        || (handle && !(request = new_request(comm)))) {
+        || (handle && !(request = request_on(comm)))) {
         buffer_close(&input, false);
         buffer_close(&output, false);
         return OMPI_ERR_OUT_OF_RESOURCE;

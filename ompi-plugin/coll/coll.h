@@ -1,15 +1,11 @@
 /* What the files of coll/uct share. */
 #pragma once
 
-/* Open MPI's inline functions read this variable. We link none of its symbols, so they get a pointer. */
-#define opal_uses_threads (*host_uses_threads)
-
-#include "ompi_config.h"
+#include "common/objects.h"
 
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/coll/coll.h"
-#include "ompi/request/request.h"
 
 #include "btl_uct.h"
 #include "common/host_symbols.h"
@@ -21,10 +17,8 @@ enum { REQUEST_ROOM = 384 };
 
 #define PLUGIN_FUNCTIONS(X) X(open) X(close) X(join) X(leave) X(takes) X(run)
 #define HOST_SYMBOLS(X)                                                                            \
-    X(opal_class_initialize) X(mca_coll_base_module_t_class) X(ompi_communicator_t_class)          \
-    X(ompi_coll_base_nbc_request_t_class) X(ompi_request_f_to_c_table) X(opal_pointer_array_set_item) \
-    X(ompi_request_null) X(ompi_mpi_comm_world) X(ompi_group_translate_ranks) X(ompi_datatype_sndrcv) \
-    X(ompi_mpi_packed) X(ompi_mpi_op_sum) X(ompi_mpi_op_min) X(ompi_mpi_op_max)
+    X(mca_coll_base_module_t_class) X(ompi_communicator_t_class) X(ompi_coll_base_nbc_request_t_class) \
+    X(ompi_mpi_comm_world) X(ompi_group_translate_ranks) X(ompi_datatype_sndrcv) X(ompi_mpi_packed)
 
 /* The functions of mca_btl_uct.so, without their prefix mca_coll_uct_. */
 extern struct plugin {
@@ -57,10 +51,6 @@ struct module {
     COLLECTIVES(FALLBACK_BOTH)
 };
 
-/* The storage of the MCA parameter coll_`component`_`name`, or null. */
-const void *coll_parameter(const char *component, const char *name);
-/* Like OBJ_NEW, for a class that was looked up at run time, and with `size` bytes in all. May return null. */
-void *new_object(opal_class_t *class, size_t size);
 /* Sets the module's function for each collective that coll/uct implements. */
 void calls_install(mca_coll_base_module_t *module);
 

@@ -11,7 +11,6 @@
 
 struct plugin plugin;
 struct host host;
-bool *host_uses_threads;
 
 extern __attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_uct_component;
 
@@ -39,25 +38,9 @@ static int register_parameters(void)
     return OMPI_SUCCESS;
 }
 
-const void *coll_parameter(const char *component, const char *name)
-{
-    __typeof__(mca_base_var_find) *find = host_need("mca_base_var_find");
-    __typeof__(mca_base_var_get_value) *get_value = host_need("mca_base_var_get_value");
-    const void *storage = NULL;
-    get_value(find("ompi", "coll", component, name), &storage, NULL, NULL);
-    return storage;
-}
-
-static bool coll_list_names_us(void)
-{
-    const char *const *list = coll_parameter(NULL, NULL);
-    /* Open MPI opens only the components that an include list names, so any such list names us. */
-    return list && *list && **list && **list != '^';
-}
-
 static int open_component(void)
 {
-    bool is_listed = coll_list_names_us();
+    bool is_listed = list_names_us("coll");
     const char *typed = parameters.priority.typed;
     if (!is_listed && (!typed || 0 == strcmp(typed, parameters.priority.default_value))) {
         return OMPI_ERR_NOT_AVAILABLE;
@@ -67,9 +50,8 @@ static int open_component(void)
     if (!(priority = plugin.open(&parameters, is_listed))) {
         return OMPI_ERR_NOT_AVAILABLE;
     }
-#define BIND_HOSTS(name) host.name = host_need(#name);
     HOST_SYMBOLS(BIND_HOSTS)
-    host_uses_threads = host_need("opal_uses_threads");
+    objects_bind();
     if (host.ompi_communicator_t_class->cls_sizeof != sizeof(ompi_communicator_t)
         || host.ompi_coll_base_nbc_request_t_class->cls_sizeof > REQUEST_ROOM) {
         host_refuse("coll/uct was built for an Open MPI whose communicators have another size, as between 5.0.6 and 5.0.7. "
@@ -97,18 +79,6 @@ static int init_query(bool progress_threads, bool threads)
     refuse_han_below(priority);
     buffers_prepare();
     return OMPI_SUCCESS;
-}
-
-void *new_object(opal_class_t *class, size_t size)
-{
-    opal_object_t *object = calloc(1, size);
-    if (object) {
-        host.opal_class_initialize(class);
-        object->obj_class = class;
-        object->obj_reference_count = 1;
-        opal_obj_run_constructors(object);
-    }
-    return object;
 }
 
 static int world_rank(void *comm, int rank)

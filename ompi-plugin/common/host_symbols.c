@@ -64,3 +64,19 @@ void *host_need(const char *name)
     }
     return symbol;
 }
+
+const void *mpi_parameter(const char *framework, const char *component, const char *name)
+{
+    int (*find)(const char *, const char *, const char *, const char *) = host_need("mca_base_var_find");
+    int (*get_value)(int, const void *, void *, void *) = host_need("mca_base_var_get_value");
+    const void *storage = NULL;
+    get_value(find("ompi", framework, component, name), &storage, NULL, NULL);
+    return storage;
+}
+
+bool list_names_us(const char *framework)
+{
+    const char *const *list = mpi_parameter(framework, NULL, NULL);
+    /* Open MPI opens only the components that an include list names, so any such list names us. */
+    return list && *list && **list && **list != '^';
+}

@@ -3,6 +3,8 @@
  * that it is the wrong one. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The address of a symbol in Open MPI's libraries, or null. */
 void *host_find(const char *name);
 /* Like host_find, but a missing symbol ends the job. */
@@ -13,3 +15,10 @@ _Noreturn void host_refuse(const char *why);
 
 /* Declares a struct member that points to the symbol of the same name. */
 #define POINTER_TO(name) __typeof__(name) *name;
+/* Sets such a member of a struct called `host`. */
+#define BIND_HOSTS(name) host.name = host_need(#name);
+
+/* The storage of the MCA parameter `framework`_`component`_`name`, or null. */
+const void *mpi_parameter(const char *framework, const char *component, const char *name);
+/* For a component that Open MPI has opened: whether its framework's list names it. */
+bool list_names_us(const char *framework);

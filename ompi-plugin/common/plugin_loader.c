@@ -19,15 +19,26 @@ __attribute__((constructor)) static void find_own_path(void)
     }
 }
 
-void *plugin_find(const char *name)
+static void *open_plugin(int flags)
 {
     static void *plugin;
     if (!plugin) {
         char path[PATH_MAX + 32];
         const char *slash = strrchr(own_path, '/');
         snprintf(path, sizeof path, "%.*s/mca_btl_uct.so", slash ? (int) (slash - own_path) : 0, own_path);
-        plugin = dlopen(path, RTLD_NOW);
+        plugin = dlopen(path, RTLD_NOW | flags);
     }
+    return plugin;
+}
+
+bool plugin_is_loaded(void)
+{
+    return open_plugin(RTLD_NOLOAD) != NULL;
+}
+
+void *plugin_find(const char *name)
+{
+    void *plugin = open_plugin(0);
     void *function = plugin ? dlsym(plugin, name) : NULL;
     if (!function) {
         fprintf(stderr, "btl/uct: %s needs the plugin beside it: %s\n", own_path, dlerror());

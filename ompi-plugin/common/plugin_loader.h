@@ -1,7 +1,11 @@
-/* The stubs and the coll, spml and atomic components are small libraries that link only libc. They load
+/* The stubs and the osc, coll, spml and atomic components are small libraries that link only libc. They load
  * the plugin, mca_btl_uct.so, from their own directory when a job first needs it. */
 #pragma once
 
+#include <stdbool.h>
+
+/* Whether another component has loaded the plugin. */
+bool plugin_is_loaded(void);
 /* The plugin's function of this name. Prints the reason if it returns null. */
 void *plugin_find(const char *name);
 /* Like plugin_find, but a failure ends the process. */

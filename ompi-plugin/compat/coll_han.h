@@ -9,7 +9,7 @@
 
 static inline void refuse_han_below(int our_priority)
 {
-    const int *han = SERIES_HAN_REENTERS ? coll_parameter("han", "priority") : NULL;
+    const int *han = SERIES_HAN_REENTERS ? mpi_parameter("coll", "han", "priority") : NULL;
     if (han && *han > 0 && *han <= our_priority) {
         host_refuse("coll/uct cannot run above the coll/han of Open MPI 4.1. Set coll_han_priority to 0, or above coll_uct_priority.");
     }

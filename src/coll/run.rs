@@ -135,7 +135,10 @@ impl Run {
                     let blocks = [into, from].map(|block| self.bytes(block..block + 1));
                     let [into, from] =
                         workspace.get_disjoint_mut(blocks).expect("they are two blocks");
-                    self.combine.expect("a reduction has an operator")(into, from);
+                    self.combine.expect("a reduction has an operator")(
+                        into.into(),
+                        (&*from).into(),
+                    );
                 }
                 (_, None) => unreachable!("a message has a partner"),
             }

@@ -1,19 +1,22 @@
 //! A context: the worker that a thread sends from, with its messages and its one-sided operations.
 
 use super::am::{Handler, Receiver, Sender};
+use super::channel::{Channel, Held, Requester};
 use super::completion::Completion;
 use super::counters::Counter;
 use super::deferred::Due;
+use super::peer::Peer;
 use super::polling::{Depth, PollSchedule};
 use super::rma::Rma;
 use super::service::Service;
 use super::shared::Shared;
 use super::tuning;
 use super::worker::Worker;
-use crate::proto::wire::Client;
-use std::cell::Cell;
+use crate::proto::wire::{Class, Client, WorkerId, id};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use zerocopy::IntoBytes;
 
 pub struct Context {
     /// Counts progress calls while contexts are not locked. Otherwise each thread counts its own.
@@ -21,6 +24,7 @@ pub struct Context {
     pub am: Sender,
     pub rma: Rma,
     receiver: Rc<Receiver>,
+    requester: RefCell<Option<Rc<dyn Requester>>>,
     /// Whether an operation was left unsent since the helper thread last looked, and whether that thread
     /// will look again.
     pub(super) left_unsent: Cell<bool>,
@@ -44,6 +48,7 @@ impl Context {
             am: Sender::new(worker.clone(), shared.clone()),
             rma: Rma::new(&worker, shared, service),
             receiver: Receiver::new(&worker),
+            requester: RefCell::default(),
             left_unsent: Cell::new(false),
             is_watched: Cell::new(false),
             worker,
@@ -62,6 +67,29 @@ impl Context {
             counters.add(Counter::Receives, 1);
             handler(message)
         });
+    }
+
+    pub(super) fn register_requester(&self, requester: impl Requester) {
+        let (requester, counters) = (Rc::new(requester), self.worker.counters.clone());
+        self.requester.replace(Some(requester.clone()));
+        self.worker.register(id::CHANNEL_REPLIES, "reply", move |frame| {
+            // SAFETY: only the thread in the worker runs its handlers.
+            requester.receive(unsafe { Held::new(&counters) }, frame)
+        });
+    }
+
+    #[inline(always)]
+    pub fn held(&self) -> Held<'_> {
+        Held::of(&self.worker)
+    }
+
+    /// The channel to a peer's service. Only [the first context](super::Engine::with_first_context) gets
+    /// replies.
+    #[inline(always)]
+    pub fn channel(&self, peer: &Peer) -> Channel<'_> {
+        let Worker { sender, rings, .. } = &*self.worker;
+        let endpoint = self.rma.stream_endpoint(peer);
+        Channel { endpoint, id: id::CHANNEL_REQUESTS, header: sender.as_bytes(), rings }
     }
 
     /// Returns how many things happened. Inside a handler it does nothing.
@@ -103,7 +131,11 @@ impl Context {
             if worker.lanes().has_ended(endpoint.to.process) {
                 self.receiver.forget(endpoint.peer());
             }
-            self.rma.abandon(endpoint, error)
+            let is_to_service =
+                endpoint.to.key.worker == WorkerId::SERVICE && endpoint.class != Class::Copy;
+            let requester = self.requester.borrow().clone().filter(|_| is_to_service);
+            requester.is_some_and(|requester| requester.lose(self.held(), endpoint.peer(), error))
+                | self.rma.abandon(endpoint, error)
         });
         if deferred.due().contains(Due::ERRORS) {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));

@@ -4,6 +4,7 @@
 //! It knows none of its clients and no type of Open MPI, so it also runs without MPI.
 
 mod am;
+mod channel;
 mod completion;
 mod context;
 mod counters;
@@ -31,6 +32,7 @@ mod tuning;
 mod worker;
 
 pub use am::{Handler, Message, Outgoing, Sender};
+pub use channel::{Channel, Held, Local, Requester, Server};
 pub use completion::{Completion, Status};
 pub use context::Context;
 pub use counters::{Counter, Counters};
@@ -45,6 +47,7 @@ pub use rma::{Layouts, Operation, Refused, Rma, Transfer};
 pub use runtime::{Phase, Runtime, Settings};
 pub use scope::Scope;
 pub use service::Service;
+pub use shared::LossWatch;
 pub use survey::Survey;
 pub use tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
 
@@ -134,6 +137,7 @@ impl Engine {
             rcache: Rcache::new(sees_unmaps),
             page: page.map(SharedPage),
             has_warned_of_registration: false.into(),
+            loss_watchers: Arc::default(),
             address,
             lanes,
         });
@@ -212,6 +216,18 @@ impl Engine {
         }
     }
 
+    /// Has a client handle both ends of all channels, in place of any earlier one. Call it outside any
+    /// handler.
+    pub fn register_channels(&self, requester: impl Requester, server: impl Server) {
+        self.first.with(|first| first.register_requester(requester));
+        self.service.register_server(server);
+    }
+
+    /// Makes the loss of a peer a warning and no error, for a client that reports it itself.
+    pub fn watch_losses(&self) -> LossWatch {
+        LossWatch::new(&self.shared.loss_watchers)
+    }
+
     pub fn service(&self) -> &Arc<Service> {
         &self.service
     }
@@ -245,6 +261,17 @@ impl Engine {
     #[inline]
     pub fn settings(&self) -> &Settings {
         &self.shared.lanes.settings
+    }
+
+    /// Equal among the processes that may share memory.
+    pub fn machine(&self) -> u64 {
+        let process = self.shared.lanes.process;
+        process.machine ^ u64::from(process.pid_namespace)
+    }
+
+    /// Whether a NIC does the atomics on this process's registered 64-bit words.
+    pub fn has_native_atomics(&self) -> bool {
+        self.shared.address.atomics.is_some()
     }
 
     pub fn name(&self) -> Name {

@@ -13,7 +13,7 @@ use crate::proto::select::{Contact, Route};
 use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 pub struct Shared {
     pub runtime: Box<dyn Runtime>,
@@ -23,8 +23,25 @@ pub struct Shared {
     /// `None` without cma.
     pub page: Option<SharedPage>,
     pub has_warned_of_registration: AtomicBool,
+    pub loss_watchers: Arc<AtomicUsize>,
     pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
+}
+
+/// See [`Engine::watch_losses`](super::Engine::watch_losses). It lasts until this is dropped.
+pub struct LossWatch(Arc<AtomicUsize>);
+
+impl LossWatch {
+    pub(super) fn new(watchers: &Arc<AtomicUsize>) -> Self {
+        watchers.fetch_add(1, Relaxed);
+        Self(watchers.clone())
+    }
+}
+
+impl Drop for LossWatch {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Shared {
@@ -81,8 +98,16 @@ impl Shared {
             (_, Gravity::Outage) => error.lost_peer().is_some_and(is_needed),
             (Phase::Running, _) => error.lost_peer().is_some_and(cannot_have_finished),
         };
-        if is_error {
-            self.runtime.fail(&error);
+        let is_watched =
+            || self.loss_watchers.load(Relaxed) > 0 && !self.runtime.tolerates_failures();
+        match error.lost_peer().and_then(|peer| self.peers.get(peer)) {
+            _ if !is_error => {}
+            Some(peer) if is_watched() => {
+                // Our other connections to it will break too.
+                peer.set_may_exit(true);
+                self.runtime.warn(&error);
+            }
+            _ => self.runtime.fail(&error),
         }
     }
 

@@ -116,6 +116,13 @@ impl<A> Buffer<'_, A> {
         }
     }
 
+    #[inline]
+    pub fn has_same_bytes(self, other: Buffer) -> bool {
+        // SAFETY: both are valid for this length.
+        let compare = || unsafe { libc::memcmp(self.start.cast(), other.start.cast(), self.len) };
+        self.len == other.len && (self.len == 0 || compare() == 0)
+    }
+
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.append_to(&mut bytes);
@@ -144,6 +151,14 @@ impl BufferMut<'_> {
         // SAFETY: both are valid for this length.
         unsafe { copy_once(source.start, self.start, source.len) }
     }
+}
+
+/// Adds `len` zeros to `bytes`, and returns them.
+#[inline]
+pub fn extend(bytes: &mut Vec<u8>, len: usize) -> BufferMut<'_> {
+    let start = bytes.len();
+    bytes.resize(start + len, 0);
+    (&mut bytes[start..]).into()
 }
 
 impl<'a> From<&'a [u8]> for Buffer<'a> {

@@ -19,7 +19,8 @@ impl Strided {
         Some(Self { count, block, stride })
     }
 
-    fn one_block(block: usize) -> Self {
+    #[inline]
+    pub fn one_block(block: usize) -> Self {
         Self { count: 1, block, stride: block }
     }
 
@@ -45,37 +46,64 @@ impl Strided {
         if self.size() == 0 { 0 } else { (self.count - 1) * self.stride + self.block }
     }
 
-    pub fn blocks<A>(self, buffer: Buffer<'_, A>) -> impl Iterator<Item = Buffer<'_, A>> {
+    #[inline]
+    fn part(self, offset: usize, limit: usize) -> (usize, Self) {
+        let Self { count, block, stride } = self;
+        if count == 1 {
+            return (offset, Self::one_block(limit.min(block - offset)));
+        }
+        let (index, within) = (offset / block, offset % block);
+        let part = if within > 0 || limit < block {
+            Self::one_block(limit.min(block - within))
+        } else {
+            Self { count: (count - index).min(limit / block), ..self }
+        };
+        (index * stride + within, part)
+    }
+
+    pub fn blocks<A, M>(self, buffer: Buffer<'_, A, M>) -> impl Iterator<Item = Buffer<'_, A, M>> {
         (0..self.count).map(move |index| buffer.slice(index * self.stride, self.block))
     }
 }
 
-/// Contiguous, strided, or a list of blocks. Its bytes, taken in order, are the *packed* data.
+/// Contiguous, strided, or a list of strided runs. Its bytes, taken in order, are the *packed* data.
 #[derive(Clone, Debug)]
 pub struct Layout(Shape);
 
 #[derive(Clone, Debug)]
 enum Shape {
     Strided(Strided),
-    Blocks { blocks: Arc<[Block]>, extent: usize },
+    List(Arc<List>),
 }
 
 #[derive(Debug)]
-struct Block {
+struct List {
+    runs: Vec<Run>,
+    /// The runs are repeated: each of these blocks spans one copy of them.
+    copies: Strided,
+    /// The packed bytes of one copy, and of all.
+    period: usize,
+    size: usize,
+}
+
+#[derive(Debug)]
+struct Run {
     displacement: usize,
-    len: usize,
-    /// Where it ends in the packed data, so that a binary search finds any packed offset.
-    packed_end: usize,
+    blocks: Strided,
+    /// Where it starts in the packed data, so that a binary search finds any packed offset.
+    packed_start: usize,
 }
 
 impl From<Strided> for Layout {
+    #[inline]
     fn from(strided: Strided) -> Self {
-        let has_gaps = strided.stride != strided.block;
+        let has_gaps = strided.stride != strided.block && strided.count > 1;
         if has_gaps { Self(Shape::Strided(strided)) } else { Self::contiguous(strided.size()) }
     }
 }
 
 impl Layout {
+    #[inline]
     pub fn contiguous(len: usize) -> Self {
         Self(Shape::Strided(Strided::one_block(len)))
     }
@@ -83,59 +111,94 @@ impl Layout {
     /// Takes a displacement and a length for each block. `None` if they would not fit in an address
     /// space.
     pub fn blocks(list: impl IntoIterator<Item = (usize, usize)>) -> Option<Self> {
-        let (mut packed_end, mut extent) = (0usize, 0);
-        let blocks = list.into_iter().filter(|&(_, len)| len > 0).map(|(displacement, len)| {
-            packed_end = packed_end.checked_add(len)?;
-            extent = displacement.checked_add(len)?.max(extent);
-            Some(Block { displacement, len, packed_end })
+        Self::repeated(list.into_iter().map(|(at, len)| (at, Strided::one_block(len))), 1, 0)
+    }
+
+    /// `count` copies, `stride` apart, of strided runs that each have a displacement.
+    pub fn repeated(
+        list: impl IntoIterator<Item = (usize, Strided)>,
+        count: usize,
+        stride: usize,
+    ) -> Option<Self> {
+        let (mut period, mut extent) = (0usize, 0);
+        let filled = list.into_iter().filter(|(_, blocks)| blocks.size() > 0);
+        let runs = filled.map(|(displacement, blocks)| {
+            let packed_start = period;
+            period = period.checked_add(blocks.size())?;
+            extent = displacement.checked_add(blocks.extent())?.max(extent);
+            Some(Run { displacement, blocks, packed_start })
         });
-        Some(Self(Shape::Blocks { blocks: blocks.collect::<Option<_>>()?, extent }))
+        let runs = runs.collect::<Option<_>>()?;
+        let (copies, size) = (Strided::new(count, extent, stride)?, period.checked_mul(count)?);
+        Some(Self(Shape::List(List { runs, copies, period, size }.into())))
     }
 
     /// The length of the packed data.
+    #[inline]
     pub fn size(&self) -> usize {
         match &self.0 {
             Shape::Strided(strided) => strided.size(),
-            Shape::Blocks { blocks, .. } => blocks.last().map_or(0, |last| last.packed_end),
+            Shape::List(list) => list.size,
         }
     }
 
     /// The length of the shortest buffer that holds it.
+    #[inline]
     pub fn extent(&self) -> usize {
-        match self.0 {
+        match &self.0 {
             Shape::Strided(strided) => strided.extent(),
-            Shape::Blocks { extent, .. } => extent,
+            Shape::List(list) => list.copies.extent(),
+        }
+    }
+
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        matches!(self.0, Shape::Strided(Strided { count: 1, .. }))
+    }
+
+    /// The average length of its blocks.
+    pub fn mean_block(&self) -> usize {
+        match &self.0 {
+            Shape::Strided(strided) => strided.block,
+            Shape::List(list) => {
+                list.period / list.runs.iter().map(|run| run.blocks.count).sum::<usize>().max(1)
+            }
         }
     }
 
     /// The longest regular part that starts at `offset` of the packed data and has at most `limit`
     /// bytes, with its displacement. `offset` is less than the size, and `limit` is not 0.
+    #[inline]
     pub fn part(&self, offset: usize, limit: usize) -> (usize, Strided) {
         match &self.0 {
-            &Shape::Strided(whole @ Strided { count, block, stride }) => {
-                let (index, within) = (offset / block, offset % block);
-                let part = if within > 0 || limit < block {
-                    Strided::one_block(limit.min(block - within))
-                } else {
-                    Strided { count: (count - index).min(limit / block), ..whole }
-                };
-                (index * stride + within, part)
-            }
-            Shape::Blocks { blocks, .. } => {
-                let block = &blocks[blocks.partition_point(|block| block.packed_end <= offset)];
-                let rest = block.packed_end - offset;
-                (block.displacement + block.len - rest, Strided::one_block(rest.min(limit)))
+            Shape::Strided(strided) => strided.part(offset, limit),
+            Shape::List(list) => {
+                let (copy, within) = (offset / list.period, offset % list.period);
+                let run =
+                    &list.runs[list.runs.partition_point(|run| run.packed_start <= within) - 1];
+                let (displacement, part) = run.blocks.part(within - run.packed_start, limit);
+                (copy * list.copies.stride + run.displacement + displacement, part)
             }
         }
     }
 
+    /// The same for all of the packed data, from its start.
+    pub fn parts(&self, limit: usize) -> impl Iterator<Item = (usize, Strided)> {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            let part = (offset < self.size()).then(|| self.part(offset, limit))?;
+            offset += part.1.size();
+            Some(part)
+        })
+    }
+
     /// The contiguous runs of `buffer` that hold `len` bytes of the packed data, from `offset` on.
-    pub fn runs<'a, A>(
+    pub fn runs<'a, A, M>(
         &self,
-        buffer: Buffer<'a, A>,
+        buffer: Buffer<'a, A, M>,
         mut offset: usize,
         len: usize,
-    ) -> impl Iterator<Item = Buffer<'a, A>> {
+    ) -> impl Iterator<Item = Buffer<'a, A, M>> {
         let end = offset + len;
         let parts = std::iter::from_fn(move || {
             let (displacement, part) = (offset < end).then(|| self.part(offset, end - offset))?;

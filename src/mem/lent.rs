@@ -41,6 +41,11 @@ impl<A> Lent<A> {
         self.0.is_empty()
     }
 
+    /// The same loan for some of the bytes, for one part of the same operation.
+    pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
+        Self(self.0.slice(offset, len))
+    }
+
     /// Splits up to `len` bytes off the front, for one part of the same operation.
     #[inline(always)]
     pub(crate) fn take(&mut self, len: usize) -> Self {

@@ -26,6 +26,24 @@ pub struct SharedFile {
     pub len: u64,
 }
 
+impl SharedFile {
+    pub(super) fn of(file: &File) -> Option<Self> {
+        let (found, descriptor) = (file.metadata().ok()?, file.as_raw_fd() as u32);
+        let (device, inode, len) = (found.dev(), found.ino(), found.len());
+        Some(Self { pid: std::process::id(), descriptor, device, inode, len })
+    }
+
+    pub(super) fn open(&self) -> io::Result<File> {
+        let path = format!("/proc/{}/fd/{}", self.pid, self.descriptor);
+        // Seen from another namespace, the numbers may name any file.
+        let found = fs::metadata(&path)?;
+        if (found.dev(), found.ino(), found.len()) != (self.device, self.inode, self.len) {
+            return Err(io::Error::other("its process is in another PID namespace"));
+        }
+        File::options().read(true).write(true).open(path)
+    }
+}
+
 pub struct Mapping {
     start: NonNull<c_void>,
     len: usize,
@@ -59,15 +77,8 @@ impl Mapping {
 
     /// Maps what a process of this node shares.
     pub fn attach(shared: &SharedFile) -> io::Result<Self> {
-        let path = format!("/proc/{}/fd/{}", shared.pid, shared.descriptor);
-        // Seen from another namespace, the numbers may name any file.
-        let found = fs::metadata(&path)?;
-        if (found.dev(), found.ino(), found.len()) != (shared.device, shared.inode, shared.len) {
-            return Err(io::Error::other("its process is in another PID namespace"));
-        }
-        let file = File::options().read(true).write(true).open(path)?;
         // SAFETY: the kernel chooses the place.
-        let mut mapping = unsafe { Self::map(None, shared.len as usize, Some(file)) }?;
+        let mut mapping = unsafe { Self::map(None, shared.len as usize, Some(shared.open()?)) }?;
         mapping.stop_sharing();
         Ok(mapping)
     }
@@ -97,10 +108,7 @@ impl Mapping {
 
     /// What peers give to [`Self::attach`].
     pub fn share(&self) -> Option<SharedFile> {
-        let (file, pid) = (self.file.as_ref()?, std::process::id());
-        let (found, descriptor) = (file.metadata().ok()?, file.as_raw_fd() as u32);
-        let (device, inode, len) = (found.dev(), found.ino(), found.len());
-        Some(SharedFile { pid, descriptor, device, inode, len })
+        SharedFile::of(self.file.as_ref()?)
     }
 
     /// Closes the descriptor, once every peer has attached. [`Self::clear`] no longer works then.
@@ -146,7 +154,7 @@ impl Drop for Mapping {
     }
 }
 
-fn new_file(len: usize) -> io::Result<File> {
+pub(super) fn new_file(len: usize) -> io::Result<File> {
     // Growing a file past the limit would raise a signal.
     if getrlimit(Resource::RLIMIT_FSIZE)?.0 < len as u64 {
         return Err(io::Error::other("ulimit -f is too low"));

@@ -1,5 +1,6 @@
 //! Memory: buffers, their layouts, shared mappings, and copying and reducing.
 
+mod arena;
 mod atomic;
 mod buffer;
 mod copy;
@@ -8,12 +9,15 @@ mod lent;
 mod mapping;
 mod prefetch;
 mod reduce;
+mod typemap;
 
+pub use arena::{Arena, Pages};
 pub use atomic::{Atomic, AtomicOp, Width};
-pub use buffer::{Buffer, BufferMut, Device, Host, ReadOnly, Writable};
+pub use buffer::{Buffer, BufferMut, Device, Host, ReadOnly, Writable, extend};
 pub use copy::SMALL_COPY;
 pub use layout::{Layout, Strided};
 pub use lent::{Lent, LentMut};
 pub use mapping::{Mapping, SharedFile};
 pub use prefetch::{Prefetch, prefetch, prefetch_for_writing};
 pub use reduce::{Combine, Element, Operator, combine};
+pub use typemap::Typemap;

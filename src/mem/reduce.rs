@@ -1,54 +1,205 @@
 //! The arithmetic of reductions.
 
-/// Combines the first block with the second, into the first.
-pub type Combine = fn(&mut [u8], &[u8]);
+use super::buffer::{Buffer, BufferMut};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
+use zerocopy::{FromBytes, TryFromBytes};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
+/// Combines each element of the first buffer with the same of the second, into the first.
+pub type Combine = fn(BufferMut, Buffer);
+
+/// MPI's predefined operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub enum Operator {
     Sum,
     Min,
     Max,
+    Product,
+    LogicalAnd,
+    LogicalOr,
+    LogicalXor,
+    BitAnd,
+    BitOr,
+    BitXor,
+    MinLocation,
+    MaxLocation,
+    Replace,
+    NoOp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
+/// A kind of predefined datatype. Its size in bytes goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub enum Element {
     Signed,
     Unsigned,
     Float,
+    Logical,
+    Complex,
+    LongDouble,
+    LongDoubleComplex,
+    /// An integer, and an `int` right behind it.
+    SignedPair,
+    /// A `short`, two bytes that belong to neither, and an `int`.
+    ShortPair,
+    /// A float or a double, and an `int`.
+    FloatPair,
+    LongDoublePair,
+    /// Two floats or two doubles.
+    RealPair,
+    /// Has no arithmetic.
+    Opaque,
 }
 
-/// `None` if there is no such element of `size` bytes. Sums of integers wrap.
+impl Element {
+    #[inline]
+    pub fn is_pair(self) -> bool {
+        (Self::SignedPair as u8..=Self::RealPair as u8).contains(&(self as u8))
+    }
+}
+
+#[derive(Clone, Copy, FromBytes)]
+#[repr(C, packed)]
+struct Pair<V, I>(V, I);
+
+#[derive(Clone, Copy, FromBytes)]
+#[repr(C, packed)]
+struct ShortPair(i16, u16, i32);
+
+/// `None` if the element lacks the operator, or Rust lacks the element. Integers wrap. Only a
+/// [`Element::ShortPair`] has [`Operator::Replace`] here, since for the others it is a copy.
 #[inline]
 pub fn combine(operator: Operator, element: Element, size: usize) -> Option<Combine> {
-    macro_rules! of {
-        ($type:ty, $add:expr) => {{
-            #[inline(always)]
-            fn each(into: &mut [u8], from: &[u8], apply: impl Fn($type, $type) -> $type) {
-                for (a, b) in into.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
-                    *a =
-                        apply(<$type>::from_ne_bytes(*a), <$type>::from_ne_bytes(*b)).to_ne_bytes();
-                }
-            }
-            Some(match operator {
-                Operator::Sum => |into, from| each(into, from, $add),
-                Operator::Min => |into, from| each(into, from, |a, b| if b < a { b } else { a }),
-                Operator::Max => |into, from| each(into, from, |a, b| if b > a { b } else { a }),
-            })
-        }};
+    use Operator::*;
+    macro_rules! each {
+        ($type:ty, $apply:expr) => {
+            Some(|into, from| each::<$type>(into, from, $apply))
+        };
     }
+    macro_rules! ordered {
+        ($type:ty, $others:expr) => {
+            match operator {
+                Min => each!($type, |a, b| if b < a { b } else { a }),
+                Max => each!($type, |a, b| if b > a { b } else { a }),
+                _ => $others,
+            }
+        };
+    }
+    macro_rules! unsigned {
+        ($type:ty) => {
+            match operator {
+                Sum => each!($type, <$type>::wrapping_add),
+                Product => each!($type, <$type>::wrapping_mul),
+                LogicalAnd => each!($type, |a, b| ((a != 0) & (b != 0)).into()),
+                LogicalOr => each!($type, |a, b| ((a | b) != 0).into()),
+                LogicalXor => each!($type, |a, b| ((a != 0) ^ (b != 0)).into()),
+                BitAnd => each!($type, <$type>::bitand),
+                BitOr => each!($type, <$type>::bitor),
+                BitXor => each!($type, <$type>::bitxor),
+                _ => ordered!($type, None),
+            }
+        };
+    }
+    macro_rules! float {
+        ($type:ty) => {
+            match operator {
+                Sum => each!($type, <$type>::add),
+                Product => each!($type, <$type>::mul),
+                _ => ordered!($type, None),
+            }
+        };
+    }
+    macro_rules! complex {
+        ($type:ty) => {
+            match operator {
+                Sum => each!($type, <$type>::add),
+                Product => each!([$type; 2], |[a, b], [c, d]| [a * c - b * d, a * d + b * c]),
+                _ => None,
+            }
+        };
+    }
+    macro_rules! pair {
+        ($value:ty, $index:ty) => {
+            match operator {
+                MinLocation => each!(Pair<$value, $index>, |a, b| {
+                    if (b.0, b.1) < (a.0, a.1) { b } else { a }
+                }),
+                MaxLocation => each!(Pair<$value, $index>, |a, b| {
+                    if (b.0, a.1) > (a.0, b.1) { b } else { a }
+                }),
+                _ => None,
+            }
+        };
+    }
+    // Only the order of integers depends on their sign.
+    let is_signed = element == Element::Signed && matches!(operator, Min | Max);
     match (element, size) {
-        (Element::Signed, 1) => of!(i8, i8::wrapping_add),
-        (Element::Signed, 2) => of!(i16, i16::wrapping_add),
-        (Element::Signed, 4) => of!(i32, i32::wrapping_add),
-        (Element::Signed, 8) => of!(i64, i64::wrapping_add),
-        (Element::Unsigned, 1) => of!(u8, u8::wrapping_add),
-        (Element::Unsigned, 2) => of!(u16, u16::wrapping_add),
-        (Element::Unsigned, 4) => of!(u32, u32::wrapping_add),
-        (Element::Unsigned, 8) => of!(u64, u64::wrapping_add),
-        (Element::Float, 4) => of!(f32, std::ops::Add::add),
-        (Element::Float, 8) => of!(f64, std::ops::Add::add),
+        (_, 1) if is_signed => ordered!(i8, None),
+        (_, 2) if is_signed => ordered!(i16, None),
+        (_, 4) if is_signed => ordered!(i32, None),
+        (_, 8) if is_signed => ordered!(i64, None),
+        (_, 16) if is_signed => ordered!(i128, None),
+        (Element::Logical, _) if !matches!(operator, LogicalAnd | LogicalOr | LogicalXor) => None,
+        (Element::Signed | Element::Unsigned | Element::Logical, _) => match size {
+            1 => unsigned!(u8),
+            2 => unsigned!(u16),
+            4 => unsigned!(u32),
+            8 => unsigned!(u64),
+            16 => unsigned!(u128),
+            _ => None,
+        },
+        (Element::Float, 4) => float!(f32),
+        (Element::Float, 8) => float!(f64),
+        (Element::Complex, 8) => complex!(f32),
+        (Element::Complex, 16) => complex!(f64),
+        (Element::SignedPair, 8) => pair!(i32, i32),
+        (Element::SignedPair, 12) => pair!(i64, i32),
+        (Element::FloatPair, 8) => pair!(f32, i32),
+        (Element::FloatPair, 12) => pair!(f64, i32),
+        (Element::RealPair, 8) => pair!(f32, f32),
+        (Element::RealPair, 16) => pair!(f64, f64),
+        (Element::ShortPair, 8) => match operator {
+            MinLocation => each!(ShortPair, |a, b| a.take_if((b.0, b.2) < (a.0, a.2), b)),
+            MaxLocation => each!(ShortPair, |a, b| a.take_if((b.0, a.2) > (a.0, b.2), b)),
+            Replace => each!(ShortPair, |a, b| a.take_if(true, b)),
+            _ => None,
+        },
         _ => None,
+    }
+}
+
+impl ShortPair {
+    fn take_if(self, wins: bool, other: Self) -> Self {
+        if wins { Self(other.0, self.1, other.2) } else { self }
+    }
+}
+
+/// From this length on, wider vectors are worth a call.
+const WIDE_FROM: usize = 128;
+
+#[inline(always)]
+fn each<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
+    #[cfg(target_arch = "x86_64")]
+    if into.len() >= WIDE_FROM && is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
+            apply_to_each(into, from, apply)
+        }
+        // SAFETY: the processor has these instructions.
+        return unsafe { wide(into, from, apply) };
+    }
+    apply_to_each(into, from, apply)
+}
+
+#[inline(always)]
+fn apply_to_each<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
+    assert!(into.len() == from.len());
+    let (ours, theirs) = (into.as_ptr().cast::<T>(), from.as_ptr().cast::<T>());
+    for index in 0..into.len() / size_of::<T>() {
+        // SAFETY: the element lies in both buffers, and any bytes are a `T`.
+        unsafe {
+            let (ours, theirs) = (ours.add(index), theirs.add(index));
+            ours.write_unaligned(apply(ours.read_unaligned(), theirs.read_unaligned()));
+        }
     }
 }

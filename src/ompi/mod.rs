@@ -5,6 +5,7 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod accelerator;
 mod btl;
 mod coll;
 mod compat;
@@ -12,6 +13,7 @@ mod counters;
 mod error;
 mod global;
 mod modex;
+mod osc;
 mod output;
 mod params;
 mod report;

@@ -110,6 +110,8 @@ unsafe extern "C" {
     /// Whether this thread is in `MPI_Win_attach`, on such a window.
     pub safe fn btl_uct_shim_is_attaching() -> bool;
 
+    /// Fills in `btl_uct_shim_accelerator`. Call it while a component opens.
+    pub safe fn btl_uct_shim_bind_accelerator();
     pub safe fn btl_uct_shim_is_on_device(buffer: *const c_void) -> bool;
     /// Copies between device memory and host memory. Returns Open MPI's status.
     pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;

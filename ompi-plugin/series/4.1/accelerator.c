@@ -5,7 +5,7 @@
 static const uintptr_t no_check_addr;
 struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &no_check_addr};
 
-void accelerator_bind(void)
+void btl_uct_shim_bind_accelerator(void)
 {
 }
 

@@ -7,7 +7,7 @@
 static const uintptr_t no_check_addr;
 struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &no_check_addr};
 
-void accelerator_bind(void)
+void btl_uct_shim_bind_accelerator(void)
 {
     bool is_null = 0 == strcmp(host.opal_accelerator_base_selected_component->base_version.mca_component_name, "null");
     btl_uct_shim_accelerator = (struct btl_uct_accelerator){

@@ -182,6 +182,16 @@ impl Endpoint {
             && !(self.state.get() == State::Open && self.ask(|c| c.holds_unsent_bytes()))
     }
 
+    /// The bytes in the open frame.
+    pub fn open_len(&self) -> usize {
+        self.queue.borrow().open.bytes.len()
+    }
+
+    #[inline(always)]
+    pub fn is_over_budget(&self) -> bool {
+        self.outbound.is_over_budget()
+    }
+
     /// For a listed endpoint at progress. True if it stays listed.
     #[inline]
     pub(super) fn retry(&self) -> bool {

@@ -89,7 +89,7 @@ impl Engine {
 
     /// Repeats `step`, which returns how many things happened and whether the wait is over.
     #[inline(always)]
-    fn wait(&self, mut step: impl FnMut() -> (u32, bool)) {
+    pub fn wait(&self, mut step: impl FnMut() -> (u32, bool)) {
         let mut idle = 0;
         loop {
             match step() {

@@ -123,6 +123,20 @@ impl Engine {
         })
     }
 
+    /// Runs `work` on the first context. Call it outside any handler or completion.
+    #[inline(always)]
+    pub fn with_first_context<R>(&self, work: impl FnOnce(&Context) -> R) -> R {
+        match self.only_context() {
+            Some(context) => work(context),
+            None => self.with_locked_first_context(move |context| work(context)),
+        }
+    }
+
+    #[inline(never)]
+    fn with_locked_first_context<R>(&self, work: impl FnOnce(&Context) -> R) -> R {
+        self.first.with(work)
+    }
+
     /// Locks contexts from now on: threads have started, or the helper thread has to enter contexts.
     ///
     /// # Safety
@@ -135,6 +149,11 @@ impl Engine {
         // Calls without the lock did not keep this up to date.
         self.first.is_busy.store(true, Release);
         self.is_locking.store(true, Relaxed);
+    }
+
+    /// Whether several threads may be calling.
+    pub fn is_locking(&self) -> bool {
+        self.is_locking.load(Relaxed)
     }
 
     /// The one context of a process that takes no locks.

@@ -21,6 +21,7 @@ use super::service::Service;
 use super::shared::Shared;
 use super::tuning;
 use super::worker::Worker;
+use crate::proto::select::Route;
 use crate::proto::wire::Handle;
 use cma::Cma;
 use mapped::Mapped;
@@ -116,6 +117,21 @@ impl Rma {
             _ => self.software.start_with_layouts(peer, transfer, layouts, in_flight),
         }
         Ok(())
+    }
+
+    /// The length from which [`Self::start`] moves contiguous bytes without copying them into frames.
+    pub fn direct_from(peer: &Peer, handle: &Handle) -> usize {
+        match peer.route {
+            _ if peer.has_rails() && handle.key_mask != 0 => 1,
+            _ if peer.has_cma() => tuning::CMA_FROM,
+            Route { in_place: true, .. } => tuning::IN_PLACE_FROM,
+            _ => usize::MAX,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn stream_endpoint(&self, peer: &Peer) -> Rc<Endpoint> {
+        self.software.endpoint(peer)
     }
 
     /// Counts an operation of `len` bytes, unless it has to be refused.

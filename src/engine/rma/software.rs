@@ -108,13 +108,18 @@ impl Software {
     }
 
     #[inline(always)]
-    fn with_stream(&self, peer: &Peer, work: impl FnOnce(&mut Stream)) {
+    pub fn endpoint(&self, peer: &Peer) -> Rc<Endpoint> {
+        self.with_stream(peer, |stream| stream.endpoint.clone())
+    }
+
+    #[inline(always)]
+    fn with_stream<R>(&self, peer: &Peer, work: impl FnOnce(&mut Stream) -> R) -> R {
         let streams = &mut *self.streams.borrow_mut();
         let number = match streams.numbers.get(peer) {
             Some(&number) => number,
             None => self.open_stream(streams, peer),
         };
-        work(&mut streams.all[number as usize]);
+        work(&mut streams.all[number as usize])
     }
 
     #[cold]

@@ -8,6 +8,7 @@ mod replies;
 mod responder;
 
 use super::am::{Handler, Receiver};
+use super::channel::{Held, Server};
 use super::counters::{Counter, Counters};
 use super::deferred::{Due, Report};
 use super::endpoint::Endpoint;
@@ -21,6 +22,7 @@ use super::shared::Shared;
 use super::worker::Worker;
 use crate::mem::Buffer;
 use crate::proto::wire::{AmId, Client, Framing, LanePair, Name, WorkerAddress, WorkerId};
+use responder::Responder;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -38,6 +40,7 @@ pub struct Service {
 
 struct State {
     regions: Rc<RefCell<Regions>>,
+    responder: Rc<Responder>,
     receiver: Rc<Receiver>,
     /// To the services of peers, for clients' messages.
     endpoints: RefCell<FxHashMap<Name, Rc<Endpoint>>>,
@@ -68,11 +71,19 @@ impl Service {
     /// Nothing else holds an `Rc` of `worker`. Until the service is locking, its callers take turns.
     pub(super) unsafe fn new(worker: Worker, is_locking: bool) -> Self {
         let (worker, regions) = (Rc::new(worker), Rc::<RefCell<Regions>>::default());
-        responder::register(&worker, regions.clone());
+        let responder = responder::register(&worker, regions.clone());
         let (counters, receiver) = (worker.counters.clone(), Receiver::new(&worker));
         let (endpoints, program_polled, had_traffic, sleeper) = Default::default();
-        let state =
-            State { regions, receiver, endpoints, program_polled, had_traffic, sleeper, worker };
+        let state = State {
+            regions,
+            responder,
+            receiver,
+            endpoints,
+            program_polled,
+            had_traffic,
+            sleeper,
+            worker,
+        };
         // SAFETY: from the caller.
         let state = unsafe { ElidedLock::new(state, is_locking) };
         Self { needed_depth: (Depth::All as u8).into(), state, counters }
@@ -122,6 +133,15 @@ impl Service {
 
     pub(super) fn register_handler(&self, client: Client, handler: impl Handler) {
         self.state.with(|state| state.receiver.register(&state.worker, client, handler));
+    }
+
+    pub(super) fn register_server(&self, server: impl Server) {
+        self.state.with(|state| state.responder.clone().register_server(&state.worker, server));
+    }
+
+    /// Runs `work` with the service stopped meanwhile. It must not call the engine.
+    pub fn hold<R>(&self, work: impl FnOnce(Held) -> R) -> R {
+        self.state.with(|state| work(Held::of(&state.worker)))
     }
 
     /// Runs `work` on the table of regions, with the service stopped meanwhile.

@@ -1,8 +1,10 @@
 //! The target's side of put, get and atomics in software: checks each request and carries it out.
 
 use super::replies::ReplyStream;
+use crate::engine::channel::{Channel, Held, Server};
 use crate::engine::counters::{Counter, Counters};
 use crate::engine::deferred::Deferred;
+use crate::engine::endpoint::SendMode;
 use crate::engine::mr::Regions;
 use crate::engine::worker::{Rings, Worker};
 use crate::mem::{Buffer, BufferMut, Layout};
@@ -11,10 +13,11 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use zerocopy::FromBytes;
 
 const WHAT: &str = "one-sided request";
 
-struct Responder {
+pub struct Responder {
     streams: RefCell<FxHashMap<SenderId, ReplyStream>>,
     regions: Rc<RefCell<Regions>>,
     rings: Rc<Rings>,
@@ -23,7 +26,7 @@ struct Responder {
 }
 
 /// Has the worker serve requests on these regions.
-pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) {
+pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) -> Rc<Responder> {
     let responder = Rc::new(Responder {
         streams: RefCell::default(),
         regions,
@@ -38,16 +41,38 @@ pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) {
     let placer = responder.clone();
     worker
         .register_placer(id::REQUESTS, move |frame, len, fill| _ = placer.place(frame, len, fill));
+    let answerer = responder.clone();
     worker.register(id::REQUESTS, WHAT, move |frame| {
         let (sender, requests) = Requests::decode(frame)?;
-        if let Err(why) = responder.answer(sender, requests) {
-            responder.deferred.report_malformed(WHAT, Some(sender.name()), why);
+        if let Err(why) = answerer.answer(sender, requests) {
+            answerer.deferred.report_malformed(WHAT, Some(sender.name()), why);
         }
         Ok(())
     });
+    responder
 }
 
 impl Responder {
+    /// Has `server` get the frames of all channels.
+    pub fn register_server(self: Rc<Self>, worker: &Worker, server: impl Server) {
+        worker.register(id::CHANNEL_REQUESTS, WHAT, move |frame| {
+            let (sender, requests) =
+                SenderId::read_from_prefix(frame).map_err(|_| Malformed::Truncated)?;
+            let endpoint = self.streams.borrow().get(&sender).map(|to| to.endpoint.clone());
+            let (endpoint, rings) = (endpoint.ok_or(Malformed::Field("sender"))?, &self.rings);
+            let replies = Channel { endpoint, id: id::CHANNEL_REPLIES, header: &[], rings };
+            // SAFETY: only the thread in the worker runs its handlers.
+            match server.serve(unsafe { Held::new(&self.counters) }, requests, &replies) {
+                Ok(count) => self.counters.add(Counter::Served, count),
+                Err(why) => self.deferred.report_malformed(WHAT, Some(sender.name()), why),
+            }
+            if replies.endpoint.is_backed_up() {
+                replies.send(SendMode::Now);
+            }
+            Ok(())
+        });
+    }
+
     fn open_stream(&self, worker: &Worker, frame: &[u8]) -> Result<(), Malformed> {
         let OpenStream { sender, process, stream, lanes, address } = OpenStream::decode(frame)?;
         let endpoint = worker.connect_back((sender, process), lanes, &address)?;

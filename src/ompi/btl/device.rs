@@ -6,10 +6,7 @@
 use super::callback::Callback;
 use crate::engine::{Completion, Operation};
 use crate::mem::{Buffer, BufferMut, Device, Lent};
-use crate::ompi::error::Error;
-use crate::ompi::output;
-use crate::ompi::shim::{self, btl_uct_shim_accelerator as ACCELERATOR};
-use crate::ompi::types::BTL_UCT_SUCCESS;
+use crate::ompi::accelerator::copy;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// While this many bytes are staged for windows, further accesses are refused, and osc/rdma waits.
@@ -29,14 +26,6 @@ impl Drop for Staged {
     fn drop(&mut self) {
         STAGED.fetch_sub(self.charge, Relaxed);
     }
-}
-
-/// Whether Open MPI has chosen an accelerator. If not, no buffer is a device's.
-#[inline(always)]
-pub fn has_accelerator() -> bool {
-    // SAFETY: the shim sets both fields before it offers a module, and the slot is static.
-    cfg!(not(feature = "ompi-4-1"))
-        && unsafe { *ACCELERATOR.check_addr != ACCELERATOR.without_devices }
 }
 
 /// The operation on host memory that stands in for a put or a get of `len` bytes at `callback.local`,
@@ -80,16 +69,4 @@ pub unsafe fn stage(
         callback.end(status, is_message);
     });
     Some((operation, completion))
-}
-
-/// Copies between any two kinds of memory.
-fn copy<To, From>(to: BufferMut<To>, from: Buffer<crate::mem::ReadOnly, From>) {
-    assert_eq!(to.len(), from.len());
-    // SAFETY: both are valid for this length, and the accelerator asks where each lies.
-    let status = unsafe {
-        shim::btl_uct_shim_device_copy(to.as_ptr().cast(), from.as_ptr().cast(), to.len())
-    };
-    if status != BTL_UCT_SUCCESS {
-        output::abort(&Error::DeviceCopy { len: to.len(), status });
-    }
 }

@@ -52,6 +52,11 @@ fn open_module() -> Option<*mut mca_btl_base_module_t> {
     BTL.try_with(|btl| btl.module.0.as_ptr())
 }
 
+/// Whether the `btl` list leaves all peers to the BTL. `None` unless it is open.
+pub fn is_alone() -> Option<bool> {
+    BTL.try_with(|btl| btl.is_alone)
+}
+
 /// To Open MPI, a peer is the BTL's endpoint.
 fn endpoint_of(peer: &Peer) -> *mut mca_btl_base_endpoint_t {
     ptr::from_ref(peer).cast_mut().cast()

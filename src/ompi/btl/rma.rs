@@ -9,9 +9,10 @@ use crate::engine::{
     Completion, Error, Exposed, Operation, Refused, Registration, SendMode, Transfer,
 };
 use crate::mem::{Atomic, AtomicOp, Buffer, BufferMut, Lent, Width};
+use crate::ompi::accelerator;
 use crate::ompi::compat::{osc_rdma, relock};
+use crate::ompi::output;
 use crate::ompi::types::*;
-use crate::ompi::{output, shim};
 use crate::proto::wire::Handle;
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
@@ -110,7 +111,7 @@ impl Btl {
         let local = callback.local.cast::<u8>();
         // SAFETY: from the caller.
         unsafe {
-            if device::has_accelerator() && shim::btl_uct_shim_is_on_device(callback.local) {
+            if accelerator::is_on_device(callback.local) {
                 self.transfer_staged(is_get, len, remote, callback.copy())
             } else if is_get {
                 self.start(Operation::Get(Lent::new(BufferMut::new(local, len))), remote, callback)

@@ -14,6 +14,9 @@ pub const COPY_REQUEST: u8 = 23;
 pub const RING: u8 = 24;
 /// Holds nothing. It wakes a helper thread, which a frame in a ring cannot do.
 pub const WAKE: u8 = 25;
+/// What a client's channel carries to a peer's service, and back.
+pub const CHANNEL_REQUESTS: u8 = 27;
+pub const CHANNEL_REPLIES: u8 = 28;
 /// All frame ids are below this, which is UCT's limit.
 pub const END: u8 = 32;
 

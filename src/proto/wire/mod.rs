@@ -14,6 +14,7 @@ mod message;
 mod name;
 pub mod record;
 mod rma;
+pub mod window;
 mod wireup;
 
 pub use address::{
@@ -30,7 +31,7 @@ pub use rma::{CopyRequest, OpenStream, Refusal, Replies, Request, Requests, Targ
 pub use wireup::{Stage, WireupRequest};
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 5;
+pub const VERSION: u16 = 6;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

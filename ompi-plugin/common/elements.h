@@ -1,0 +1,40 @@
+/* Open MPI's predefined datatypes and operations, in the plugin's words. */
+#pragma once
+
+#include "common/objects.h"
+
+#include "ompi/datatype/ompi_datatype.h"
+
+#include "btl_uct.h"
+
+/* More than there are predefined datatypes, which have the first Fortran handles. */
+enum { PREDEFINED_TYPES = 128, OPERATORS = BTL_UCT_OPERATOR_NO_OP + 1 };
+
+extern struct elements {
+    const ompi_datatype_t *types[PREDEFINED_TYPES];
+    btl_uct_element of_type[PREDEFINED_TYPES];
+    const void *operators[OPERATORS];
+} elements;
+
+/* Looks them up. */
+void elements_bind(void);
+/* For a datatype that is not in the table. */
+btl_uct_element element_by_name(const ompi_datatype_t *type);
+
+/* It is opaque unless the type is predefined. */
+static inline btl_uct_element element_of(const ompi_datatype_t *type)
+{
+    unsigned index = type->d_f_to_c_index;
+    return index < PREDEFINED_TYPES && elements.types[index] == type ? elements.of_type[index] : element_by_name(type);
+}
+
+/* False if the operation is the program's own. */
+static inline bool operator_of(const void *op, btl_uct_operator *found)
+{
+    for (*found = 0; *found < OPERATORS; ++*found) {
+        if (elements.operators[*found] == op) {
+            return true;
+        }
+    }
+    return false;
+}

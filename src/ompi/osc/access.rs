@@ -1,0 +1,214 @@
+//! Puts, gets and accumulating calls.
+
+use super::datatype::{OscData, OscDescribe, span_of};
+use super::{OscError, OscWindow, report};
+use crate::mem::{Buffer, Device, Element, Layout, Lent, Operator, Writable};
+use crate::ompi::accelerator;
+use crate::ompi::types::text;
+use crate::proto::wire::window::Reduction;
+use crate::window::{Access, Error, ErrorClass, Kernel, Layouts, Request, Result, Window};
+use std::ffi::{c_char, c_int};
+use std::ptr::NonNull;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[allow(dead_code, reason = "the shim makes them")]
+pub enum OscKind {
+    Put,
+    Get,
+    Accumulate,
+    GetAccumulate,
+    /// Its origin is the new value, and then the one to compare with.
+    CompareSwap,
+}
+
+/// A side that the call lacks is all zeros.
+#[repr(C)]
+pub struct OscAccess {
+    pub kind: OscKind,
+    pub op: Operator,
+    /// The predefined type that the sides are made of, and its packed bytes. They are 0 if there is not one.
+    pub element: Element,
+    pub element_size: u8,
+    pub rank: c_int,
+    pub displacement: isize,
+    pub origin: OscData,
+    pub result: OscData,
+    pub target: OscData,
+    /// Null unless the call has one. It is completed even if the call fails, but then perhaps later.
+    pub request: *mut OscRequest,
+    pub describe: OscDescribe,
+}
+
+/// Is a part of the shim's request.
+#[repr(C)]
+pub struct OscRequest {
+    pub complete: unsafe extern "C" fn(*mut OscRequest, ErrorClass),
+    pub call: *const c_char,
+}
+
+struct Pending(NonNull<OscRequest>);
+
+// SAFETY: any thread of the program may complete it.
+unsafe impl Send for Pending {}
+// SAFETY: it is completed once.
+unsafe impl Sync for Pending {}
+
+impl Pending {
+    fn complete(&self, error: Option<&Error>) {
+        // SAFETY: the shim keeps the request until it is completed, and its call is a C string.
+        unsafe {
+            let OscRequest { complete, call } = *self.0.as_ptr();
+            error.inspect(|error| report::show(&text(call), error));
+            complete(self.0.as_ptr(), error.map_or(ErrorClass::Success, Error::class));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mca_osc_uct_access(window: &OscWindow, call: &OscAccess) -> *mut OscError {
+    let OscAccess { origin, result, target, .. } = call;
+    let is_contiguous = [origin, result, target].iter().all(|side| side.datatype.is_null());
+    window.call(
+        #[inline(always)]
+        // SAFETY: MPI's rules keep the program's buffers until the operation has completed.
+        |window| unsafe {
+            if !is_contiguous || !call.request.is_null() || accelerator::is_present() {
+                return call.start(window);
+            }
+            let kernel = call.kernel()?;
+            let size = call.size(kernel, [origin.size, result.size, target.size])?;
+            let from = Lent::new(Buffer::new(origin.start, origin.size));
+            let into = Lent::new(Buffer::new(result.start, size.min(result.size)));
+            if size < target.size || !target.start.is_null() {
+                return call.start(window);
+            }
+            let displacement = call.displacement;
+            window.access(Access {
+                kernel,
+                rank: call.rank as usize,
+                displacement,
+                size,
+                from,
+                into,
+            })
+        },
+    )
+}
+
+impl OscAccess {
+    #[inline(always)]
+    fn kernel(&self) -> Result<Kernel> {
+        let Self { kind, op: operator, element, element_size, .. } = *self;
+        let size = span_of(element, element_size.into()) as u8;
+        match kind {
+            OscKind::Put => Ok(Kernel::PUT),
+            OscKind::Get => Ok(Kernel::GET),
+            OscKind::CompareSwap => Kernel::compare_swap(element, size),
+            _ if size == 0
+                && self.target.size > 0
+                && !matches!(operator, Operator::Replace | Operator::NoOp) =>
+            {
+                Error::Type("the datatypes are not all made of one predefined type").raise()
+            }
+            _ if self.target.size == 0 => {
+                Ok(if kind == OscKind::Accumulate { Kernel::PUT } else { Kernel::GET })
+            }
+            _ => Kernel::accumulate(
+                Reduction { operator, element, size },
+                kind == OscKind::GetAccumulate,
+            ),
+        }
+    }
+
+    /// The packed bytes that it moves. As in a message, the receiving side may have room for more.
+    #[inline(always)]
+    fn size(&self, kernel: Kernel, [origin, result, target]: [usize; 3]) -> Result<usize> {
+        let (from, into) = if kernel.fetches() { (target, result) } else { (origin, target) };
+        if from > into {
+            Error::Truncated { from, into }.raise()
+        } else if self.kind == OscKind::GetAccumulate && kernel.sends() && origin != target {
+            Error::Type("the origin and the target have different sizes").raise()
+        } else {
+            Ok(from)
+        }
+    }
+
+    /// # Safety
+    /// The buffers stay until the operation has completed.
+    #[inline(never)]
+    unsafe fn start(&self, window: &Window) -> Result {
+        let request = NonNull::new(self.request)
+            .map(Pending)
+            .map(|pending| window.client().request(move |error| pending.complete(error)));
+        let kernel = self.kernel()?;
+        let pair =
+            Some((self.element, self.element_size.into())).filter(|_| self.element.is_pair());
+        // SAFETY: the shim passes the datatypes of a running call.
+        let layout = |side: &OscData| unsafe { side.layout(self.describe, pair) };
+        let ((first, from), (second, into)) = (layout(&self.origin)?, layout(&self.result)?);
+        let (lower, target) = layout(&self.target)?;
+        let size = self.size(kernel, [from.size(), into.size(), target.size()])?;
+        let starts =
+            [self.origin.start.wrapping_offset(first), self.result.start.wrapping_offset(second)];
+        let layouts =
+            Layouts { from, into, target, lower: lower + self.target.start.addr() as isize };
+        let (rank, displacement) = (self.rank as usize, self.displacement);
+        let extents = [layouts.from.extent(), layouts.into.extent()];
+        // SAFETY: from the caller, or from `stage`.
+        let access = |[from, into]: [*mut u8; 2]| unsafe {
+            let (from, into) = (Buffer::new(from, extents[0]), Buffer::new(into, extents[1]));
+            Access {
+                kernel,
+                rank,
+                displacement,
+                size,
+                from: Lent::new(from),
+                into: Lent::new(into),
+            }
+        };
+        let on_device =
+            [0, 1].map(|side| extents[side] > 0 && accelerator::is_on_device(starts[side].cast()));
+        if on_device == [false; 2] {
+            return window.access_with(access(starts), layouts, request);
+        }
+        // SAFETY: from the caller.
+        unsafe { stage(window, (starts, on_device), access, layouts, request) }
+    }
+}
+
+/// Does an access on copies in host memory of the buffers that are a GPU's, and waits until it is done with
+/// them.
+///
+/// # Safety
+/// The origin and the result lie at `starts`.
+#[cold]
+unsafe fn stage(
+    window: &Window,
+    (starts, on_device): ([*mut u8; 2], [bool; 2]),
+    access: impl Fn([*mut u8; 2]) -> Access,
+    layouts: Layouts,
+    request: Option<Request>,
+) -> Result {
+    let sides: [Layout; 2] = [layouts.from.clone(), layouts.into.clone()];
+    // SAFETY: from the caller.
+    let device = |side: usize| unsafe {
+        Buffer::<Writable, Device>::new(starts[side], sides[side].extent())
+    };
+    let mut copies =
+        [0, 1].map(|side| vec![0; if on_device[side] { sides[side].extent() } else { 0 }]);
+    if on_device[0] {
+        accelerator::copy(copies[0].as_mut_slice().into(), device(0).read_only());
+    }
+    let access = access(
+        [0, 1].map(|side| if on_device[side] { copies[side].as_mut_ptr() } else { starts[side] }),
+    );
+    let (rank, size) = (access.rank, if on_device[1] { access.size } else { 0 });
+    window.access_with(access, layouts, request.clone()).and(window.complete_locally(rank))?;
+    let fetched = sides[1].runs(Buffer::from(&copies[1][..]), 0, size);
+    sides[1]
+        .runs(device(1), 0, size)
+        .zip(fetched)
+        .for_each(|(to, from)| accelerator::copy(to, from));
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Accesses that the engine carries by itself: long puts and gets, and a NIC's atomics.
+
+use super::error::{Error, Result};
+use super::origin::{Locked, Window};
+use super::request::Request;
+use super::settle::Level;
+use super::transfer::{Access, Layouts};
+use crate::engine::{Completion, Operation, Refused, SendMode, Transfer};
+use crate::mem::{Atomic, AtomicOp, Buffer, Layout, Lent, Operator, Width};
+use std::sync::Arc;
+
+const WORD: usize = 8;
+
+impl Window {
+    /// Starts a put or a get for each stretch that is contiguous on both sides.
+    pub(super) fn start_direct(
+        &self,
+        number: usize,
+        offset: u64,
+        access: &Access,
+        layouts: &Layouts,
+        request: Option<Request>,
+    ) -> Result {
+        if self.locked(|locked| locked.targets[number].is_stale) {
+            self.settle(number, Level::Remote)?;
+        }
+        let (Access { kernel, size, from, into, .. }, mut done) = (access, 0);
+        let local = if kernel.fetches() { &layouts.into } else { &layouts.from };
+        self.wait(|locked| {
+            while done < *size {
+                let [(near, ours), (far, theirs)] =
+                    [local, &layouts.target].map(|layout| layout.part(done, size - done));
+                let len = ours.block().min(theirs.block());
+                let operation = match kernel.fetches() {
+                    true => Operation::Get(into.part(near, len)),
+                    false => Operation::Put(from.part(near, len)),
+                };
+                let completion = request.clone().map(|request| {
+                    Completion::new(move |status| {
+                        status.unwrap_or_else(|why| request.fail(Error::Engine(why.clone().into())))
+                    })
+                });
+                if !locked.start(number, operation, offset + far as u64, completion)? {
+                    return Ok(false);
+                }
+                done += len;
+            }
+            Ok(true)
+        })
+    }
+
+    /// Waits for them. Their end means that they are visible at the target.
+    #[inline(always)]
+    pub(super) fn flush_direct(&self, number: usize) -> Result {
+        let unflushed = self.locked(|locked| {
+            let direct = &locked.targets[number].direct;
+            (direct.flushed < direct.started).then(|| (direct.scope.clone(), direct.started))
+        });
+        let Some((Some(scope), started)) = unflushed else { return Ok(()) };
+        let _watch = self.client.engine.watch_losses();
+        self.client.engine.flush(&scope)?;
+        self.locked(|locked| {
+            let flushed = &mut locked.targets[number].direct.flushed;
+            *flushed = started.max(*flushed);
+        });
+        Ok(())
+    }
+
+    /// Does one word after the other, and waits for each, which keeps them in order.
+    pub(super) fn run_native_atomics(
+        &self,
+        number: usize,
+        offset: u64,
+        access: &Access,
+        layouts: &Layouts,
+    ) -> Result {
+        let Access { kernel, size, from, into, .. } = access;
+        for done in (0..*size).step_by(WORD) {
+            let operand = |index| read_word(&layouts.from, from.buffer(), done + index * WORD);
+            let offset = offset + layouts.target.part(done, WORD).0 as u64;
+            let run = |op, operand| self.native_atomic(number, offset, op, operand);
+            let old = match kernel.reduction().map(|how| how.operator) {
+                None => run(AtomicOp::CompareSwap(operand(1)), operand(0))?,
+                Some(Operator::NoOp) => run(AtomicOp::Add, 0)?,
+                Some(Operator::Sum) => run(AtomicOp::Add, operand(0))?,
+                Some(Operator::BitAnd) => run(AtomicOp::And, operand(0))?,
+                Some(Operator::BitOr) => run(AtomicOp::Or, operand(0))?,
+                Some(Operator::BitXor) => run(AtomicOp::Xor, operand(0))?,
+                Some(Operator::Replace) => run(AtomicOp::Swap, operand(0))?,
+                Some(_) => {
+                    let (mut guess, operand) = (0u64, operand(0).to_ne_bytes());
+                    loop {
+                        let mut new = guess.to_ne_bytes();
+                        let word = [new.as_mut_slice().into()].into_iter();
+                        kernel.apply(
+                            word,
+                            operand[..].into(),
+                            Buffer::EMPTY,
+                            &*self.client.library,
+                        );
+                        match run(AtomicOp::CompareSwap(guess), u64::from_ne_bytes(new))? {
+                            old if old == guess => break old,
+                            old => guess = old,
+                        }
+                    }
+                }
+            };
+            if kernel.fetches() {
+                layouts.into.unpack(into.buffer(), done, Buffer::from(&old.to_ne_bytes()[..]));
+            }
+        }
+        Ok(())
+    }
+
+    fn native_atomic(&self, number: usize, offset: u64, op: AtomicOp, operand: u64) -> Result<u64> {
+        let (atomic, mut old) = (Atomic { op, width: Width::Bits64, operand }, [0; WORD]);
+        // SAFETY: the flush returns only once the operation has ended, well or not.
+        let operation = Operation::Atomic(atomic, unsafe { Lent::new(old.as_mut_slice().into()) });
+        self.locked(|locked| locked.start(number, operation, offset, None))?;
+        self.flush_direct(number)?;
+        Ok(u64::from_ne_bytes(old))
+    }
+}
+
+impl Locked<'_> {
+    /// False if the engine has no room, which it always has for an atomic.
+    fn start(
+        &mut self,
+        number: usize,
+        operation: Operation,
+        offset: u64,
+        completion: Option<Completion>,
+    ) -> Result<bool> {
+        let (target, engine) = (&mut self.targets[number], &self.window.client.engine);
+        let scope = target.direct.scope.get_or_insert_with(|| Arc::new(engine.open_scope()));
+        let transfer =
+            Transfer { operation, address: target.handle.base + offset, handle: &target.handle };
+        match self.context.rma.start(&target.peer, transfer, scope, completion, SendMode::Now) {
+            Ok(()) => target.direct.started += 1,
+            Err(Refused::Full) => return Ok(false),
+            Err(Refused::Invalid(error)) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+}
+
+fn read_word(layout: &Layout, buffer: Buffer, offset: usize) -> u64 {
+    let mut word = [0; WORD];
+    layout.pack(buffer, offset, word.as_mut_slice().into());
+    u64::from_ne_bytes(word)
+}

@@ -1,0 +1,388 @@
+//! What an origin keeps for a target that it has touched: whether it may send, and what it awaits.
+
+use super::error::{Error, Result};
+use super::exposure::Exposure;
+use super::memory::Memory;
+use super::request::Request;
+use crate::engine::{self, Channel, Context, Held, Local, Peer, Requester, Rma, Scope, SendMode};
+use crate::mem::{Buffer, Combine, Layout, LentMut};
+use crate::proto::wire::window::{self as wire, Encoded, Envelope, Lock, Reply};
+use crate::proto::wire::{Handle, Malformed, Name};
+use slab::Slab;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The fetched bytes that may be unanswered. The target copies what it cannot send at once.
+const CREDITS: usize = 1 << 20;
+/// The most bytes of requests that travel with a lock.
+const MAX_GUARDED: usize = 32 << 10;
+/// The pause before a busy lock is tried again doubles from the first to the second.
+const RETRY: [Duration; 2] = [Duration::from_micros(1), Duration::from_micros(256)];
+/// What a peer sent before it ended may come after the news of its end, on another connection.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// Those of all windows, by the number that replies quote.
+pub type Targets = Arc<Local<Slab<Target>>>;
+
+/// What stands between an operation and its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// It is in no epoch yet.
+    Closed,
+    NeedsPost,
+    /// Requests are kept, and leave in one frame with the lock's.
+    NeedsLock,
+    /// That frame has left.
+    Asked,
+}
+
+pub struct Target {
+    pub gate: Gate,
+    /// The lock of its epoch, whether or not it is granted yet.
+    pub lock: Option<Lock>,
+    pub rank: usize,
+    pub peer: Arc<Peer>,
+    pub handle: Handle,
+    pub unit: isize,
+    /// `Some` if the CPU reaches it.
+    pub memory: Option<Arc<Memory>>,
+    pub has_native_atomics: bool,
+    /// See [`Rma::direct_from`].
+    pub direct_from: usize,
+    pub direct: Direct,
+    /// Whether a request has been made since the last that is answered.
+    pub is_dirty: bool,
+    /// Whether an epoch has ended with such requests, which the engine's own paths could overtake.
+    pub is_stale: bool,
+    /// How many requests have wanted an answer: so far, and up to the last one that fetches.
+    pub asked: u64,
+    pub last_fetch: u64,
+    pub fetches: Slab<Fetch>,
+    envelope: Envelope,
+    awaited: VecDeque<Awaited>,
+    credits_used: usize,
+    guarded: Vec<u8>,
+    /// When to try a busy lock again, and the pause before that.
+    retry: Option<(Instant, Duration)>,
+    /// An access that the target refused, and no call has reported.
+    refusal: Option<Box<Error>>,
+    failure: Option<(Arc<engine::Error>, Instant)>,
+}
+
+/// The operations that the engine carries by itself.
+#[derive(Default)]
+pub struct Direct {
+    pub scope: Option<Arc<Scope>>,
+    pub started: u64,
+    pub flushed: u64,
+}
+
+pub enum Awaited {
+    /// Takes all that the request fetches, which may be nothing.
+    Bytes(LentMut),
+    /// Packed bytes of one of the target's `fetches`.
+    Part { fetch: usize, offset: usize, len: usize },
+}
+
+/// An operation whose result comes in parts.
+pub struct Fetch {
+    pub into: LentMut,
+    pub layout: Layout,
+    /// Stores elements that have a gap inside.
+    pub replace: Option<Combine>,
+    pub unanswered: usize,
+    pub request: Option<Request>,
+}
+
+impl Target {
+    pub fn new(number: usize, rank: usize, peer: Arc<Peer>, handle: Handle, unit: isize) -> Self {
+        Self {
+            gate: Gate::Closed,
+            lock: None,
+            rank,
+            direct_from: if handle.len == 0 {
+                usize::MAX
+            } else {
+                Rma::direct_from(&peer, &handle)
+            },
+            peer,
+            handle,
+            unit,
+            memory: None,
+            has_native_atomics: false,
+            direct: Direct::default(),
+            is_dirty: false,
+            is_stale: false,
+            asked: 0,
+            last_fetch: 0,
+            fetches: Slab::new(),
+            envelope: Envelope { window: handle.region, target: number as u32 },
+            awaited: VecDeque::new(),
+            credits_used: 0,
+            guarded: Vec::new(),
+            retry: None,
+            refusal: None,
+            failure: None,
+        }
+    }
+
+    #[inline]
+    pub fn begin_epoch(&mut self, lock: Option<Lock>) {
+        (self.lock, self.gate) = (lock, if lock.is_some() { Gate::NeedsLock } else { Gate::Open });
+    }
+
+    #[inline]
+    pub fn end_epoch(&mut self) {
+        (self.lock, self.gate, self.is_stale) = (None, Gate::Closed, self.is_dirty);
+        self.guarded.clear();
+    }
+
+    /// Does what can be done without waiting. True once the gate is open.
+    #[inline]
+    pub fn open_gate(&mut self, context: &Context, own: &Exposure) -> Result<bool> {
+        let is_open = match (self.gate, self.lock, &self.memory) {
+            (Gate::Open, ..) => return Ok(true),
+            (Gate::NeedsPost, ..) => own.take_post(self.rank),
+            (Gate::NeedsLock, Some(lock), Some(memory)) => memory.try_lock(lock),
+            (Gate::NeedsLock, Some(lock), None) => {
+                return self.ask_for(lock, context).map(|()| false);
+            }
+            (Gate::Asked, ..) => return self.check().map(|()| false),
+            _ => return Error::NoEpoch(self.rank).raise(),
+        };
+        if is_open {
+            self.gate = Gate::Open;
+            return Ok(true);
+        }
+        self.check_while_listening(context, own).map(|()| false)
+    }
+
+    fn ask_for(&mut self, lock: Lock, context: &Context) -> Result {
+        self.check()?;
+        if self.retry.is_none_or(|(time, _)| Instant::now() >= time) {
+            let request = wire::Request::Lock { lock, guarded: self.guarded.len() as u32 };
+            let (head, channel) = (self.encode(request, false), context.channel(&self.peer));
+            channel.write_parts(&head.bytes[..head.len], self.guarded[..].into());
+            channel.send(SendMode::Now);
+            self.gate = Gate::Asked;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_guarded(&self) -> bool {
+        !self.guarded.is_empty()
+    }
+
+    /// Whether a request of `len` bytes can be kept for the lock's frame. That leaves room for the
+    /// lock, and for a flush or an unlock.
+    pub fn can_guard(&self, channel: &Channel, len: usize) -> bool {
+        let room = channel.max_record().min(MAX_GUARDED);
+        self.gate == Gate::NeedsLock
+            && self.guarded.len() + len + 2 * wire::Request::LONGEST <= room
+    }
+
+    #[inline(always)]
+    pub fn has_credit(&self) -> bool {
+        self.credits_used < CREDITS
+    }
+
+    #[inline(always)]
+    pub fn encode(&self, request: wire::Request, wants_reply: bool) -> Encoded {
+        request.encode(self.envelope, wants_reply)
+    }
+
+    /// Has `append` add a request of at most `len` bytes, behind the lock if that is still needed.
+    #[inline(always)]
+    pub fn append(&mut self, channel: &Channel, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
+        if self.gate == Gate::NeedsLock {
+            append(&mut self.guarded)
+        } else {
+            channel.append(len, append)
+        }
+    }
+
+    /// Adds a request that has no data.
+    #[inline]
+    pub fn signal(&mut self, channel: &Channel, request: wire::Request, wants_reply: bool) {
+        let encoded = self.encode(request, wants_reply);
+        // A post or a barrier belongs to no epoch of ours, so it waits for no lock.
+        if wants_reply {
+            self.append(channel, encoded.len, |frame| encoded.append_to(frame));
+            self.expect(Awaited::Bytes(LentMut::EMPTY));
+        } else {
+            channel.append(encoded.len, |frame| encoded.append_to(frame));
+        }
+    }
+
+    /// Notes that the last request will be answered.
+    #[inline(always)]
+    pub fn expect(&mut self, awaited: Awaited) {
+        (self.asked, self.is_dirty) = (self.asked + 1, false);
+        if awaited.len() > 0 {
+            self.credits_used += awaited.len();
+            self.last_fetch = self.asked;
+        }
+        self.awaited.push_back(awaited);
+    }
+
+    #[inline(always)]
+    pub fn answered(&self) -> u64 {
+        self.asked - self.awaited.len() as u64
+    }
+
+    /// Fails if the peer is lost.
+    #[inline(always)]
+    pub fn check(&self) -> Result {
+        self.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone().into()))
+    }
+
+    /// The same, while we wait for something that the peer sends unasked. The engine notices the loss only
+    /// of a peer that it has a channel to.
+    #[inline]
+    pub fn check_while_listening(&mut self, context: &Context, own: &Exposure) -> Result {
+        if self.is_own(own) {
+            return Ok(());
+        }
+        let channel = context.channel(&self.peer);
+        match (&self.failure, channel.failure()) {
+            (Some((_, since)), _) if since.elapsed() > LAST_WORDS => return self.check(),
+            (None, Some(error)) => _ = self.lose(error),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_own(&self, own: &Exposure) -> bool {
+        self.memory.as_ref().is_some_and(|memory| Arc::ptr_eq(memory, &own.memory))
+    }
+
+    #[inline(always)]
+    pub fn take_refusal(&mut self) -> Result {
+        self.refusal.take().map_or(Ok(()), Err)
+    }
+
+    #[inline(always)]
+    pub fn has_refusal(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Whether no reply can come for it any more.
+    pub fn is_idle(&self) -> bool {
+        self.awaited.is_empty() && self.failure.is_none()
+    }
+
+    #[inline]
+    fn receive(&mut self, reply: Reply) -> std::result::Result<(), Malformed> {
+        match reply {
+            _ if self.failure.is_some() => {}
+            Reply::Done(fetched) => match self.take_awaited()? {
+                awaited if awaited.len() != fetched.len() => {
+                    return Err(Malformed::Field("length"));
+                }
+                Awaited::Bytes(into) => into.buffer().write(fetched),
+                Awaited::Part { fetch, offset, len } => {
+                    self.fetches[fetch].store(offset, fetched.into());
+                    self.finish_part(fetch, len);
+                }
+            },
+            Reply::Granted | Reply::Busy if self.gate != Gate::Asked => {
+                return Err(Malformed::Field("lock"));
+            }
+            Reply::Granted => {
+                (self.gate, self.retry) = (Gate::Open, None);
+                self.guarded.clear();
+            }
+            Reply::Busy => {
+                let pause = self.retry.map_or(RETRY[0], |(_, last)| RETRY[1].min(2 * last));
+                (self.gate, self.retry) = (Gate::NeedsLock, Some((Instant::now() + pause, pause)));
+            }
+            Reply::Refused { offset, len, answers } => {
+                let awaited = answers.then(|| self.take_awaited()).transpose()?;
+                self.refuse(Error::Unattached { rank: self.rank, address: offset, len }, awaited);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_awaited(&mut self) -> std::result::Result<Awaited, Malformed> {
+        let awaited = self.awaited.pop_front().ok_or(Malformed::Field("reply"))?;
+        self.credits_used -= awaited.len();
+        Ok(awaited)
+    }
+
+    /// The error goes to the access's request, or else to the next call that waits for this target.
+    #[cold]
+    fn refuse(&mut self, error: Error, awaited: Option<Awaited>) {
+        let mut request = None;
+        if let Some(Awaited::Part { fetch, len, .. }) = awaited {
+            request = self.fetches[fetch].request.clone();
+            self.finish_part(fetch, len);
+        }
+        match request {
+            Some(request) => request.fail(error),
+            None => _ = self.refusal.get_or_insert(error.into()),
+        }
+    }
+
+    fn finish_part(&mut self, fetch: usize, len: usize) {
+        self.fetches[fetch].unanswered -= len;
+        if self.fetches[fetch].unanswered == 0 {
+            self.fetches.remove(fetch);
+        }
+    }
+
+    /// Gives up all that is awaited. True if there was any.
+    #[cold]
+    pub fn lose(&mut self, error: &Arc<engine::Error>) -> bool {
+        self.failure.get_or_insert_with(|| (error.clone(), Instant::now()));
+        let requests = self.fetches.drain().filter_map(|fetch| fetch.request);
+        requests.for_each(|request| request.fail(Error::Engine(error.clone())));
+        self.credits_used = 0;
+        !std::mem::take(&mut self.awaited).is_empty() || self.gate == Gate::Asked
+    }
+}
+
+impl Awaited {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        match self {
+            Self::Bytes(into) => into.len(),
+            Self::Part { len, .. } => *len,
+        }
+    }
+}
+
+impl Fetch {
+    /// Stores packed bytes of the result, from `offset` on.
+    pub fn store(&self, offset: usize, mut packed: Buffer) {
+        for run in self.layout.runs(self.into.buffer(), offset, packed.len()) {
+            let bytes = packed.take(run.len());
+            self.replace.map_or_else(|| run.copy_from(bytes), |replace| replace(run, bytes));
+        }
+    }
+}
+
+pub struct ReplyHandler(pub Targets);
+
+impl Requester for ReplyHandler {
+    #[inline]
+    fn receive(&self, held: Held, mut frame: &[u8]) -> std::result::Result<(), Malformed> {
+        let mut targets = self.0.borrow_mut(held);
+        while !frame.is_empty() {
+            let (number, reply) = Reply::decode(&mut frame)?;
+            targets.get_mut(number as usize).ok_or(Malformed::Field("target"))?.receive(reply)?;
+        }
+        Ok(())
+    }
+
+    fn lose(&self, held: Held, peer: Name, error: &Arc<engine::Error>) -> bool {
+        let mut targets = self.0.borrow_mut(held);
+        let theirs = targets.iter_mut().filter(|(_, target)| target.peer.name == peer);
+        theirs.fold(false, |any, (_, target)| target.lose(error) | any)
+    }
+}
