@@ -94,8 +94,8 @@ soak: hosts plugins ## Run mixed traffic for a long time; SOAK_ARGS=
 	$(PYTHON) -m tests.soak $(SOAK_ARGS)
 
 bench: ## Compare with Open MPI's other transports; BENCH_ARGS=
-	@$(NEED) debian12 conda venv
-	@$(MAKE) plugin OMPI=5.0
+	@$(NEED) debian12 conda venv intel-mpi $(if $(filter applications,$(BENCH_ARGS)),nwchem)
+	@$(MAKE) plugins
 	$(PYTHON) -m benches $(BENCH_ARGS)
 
 race: toolchain hosts ## Look for data races

@@ -4,12 +4,14 @@ import argparse
 import sys
 
 from benches import (
+    applications,
     baseline,
     collectives,
     footprint,
     helper,
     instructions,
     network,
+    patterns,
     raw,
     shmem,
     sweep,
@@ -24,6 +26,8 @@ from rig import RigError
 # Each benchmark, with its default number of pairs.
 BENCHMARKS = {
     "table": (table, 31),
+    "patterns": (patterns, 15),
+    "applications": (applications, 7),
     "shmem": (shmem, 15),
     "collectives": (collectives, 31),
     "sweep": (sweep, 6),
@@ -35,7 +39,7 @@ BENCHMARKS = {
     "helper": (helper, 31),
     "baseline": (baseline, 31),
 }
-USUAL = ("table", "shmem", "collectives")
+USUAL = ("table", "patterns", "shmem", "collectives")
 
 
 def _words(text: str) -> list[str]:

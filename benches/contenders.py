@@ -13,6 +13,7 @@ SOURCES = Path(__file__).resolve().parent
 PATHS = ("node", "tcp")
 
 _READING = re.compile(r"^(\S+) ([\d.e+-]+) (?:us|ms|M/s|GB/s|MiB)$", re.MULTILINE)
+_WITHOUT_WINDOWS = ("lat", "rate", "bw", "idle", "barrier", "allreduce")
 _COUNTER_OF_KIND = {
     "put": "puts",
     "putrate": "puts",
@@ -27,6 +28,10 @@ _COUNTER_OF_KIND = {
 def kind(case: str) -> str:
     """`lat` of `lat:8:cold`."""
     return case.split(":")[0]
+
+
+def readings(output: str) -> dict[str, float]:
+    return {case: float(value) for case, value in _READING.findall(output)}
 
 
 def one_sided(case: str) -> bool:
@@ -50,6 +55,9 @@ class Contender:
     def tuned(self, mca: Settings, env: Settings | None = None) -> "Contender":
         return replace(self, mca={**self.mca, **mca}, env={**self.env, **(env or {})})
 
+    def named(self, name: str) -> "Contender":
+        return replace(self, name=name)
+
     def job(self, argv: Sequence[str | Path]) -> Job:
         bind = ["sh", "-c", 'exec taskset -c "$OMPI_COMM_WORLD_RANK" "$0" "$@"']
         argv = [*bind, *argv] if self.core_of_each_rank else argv
@@ -71,6 +79,8 @@ class Contender:
 
     def _proof(self, case: str) -> str:
         """The counter that shows that the plugin did a case."""
+        if "uct" in str(self.mca.get("osc")) and kind(case) not in _WITHOUT_WINDOWS:
+            return "windows" if kind(case) == "window" else "window_operations"
         if "coll_uct_priority" in self.mca and kind(case) not in ("lat", "rate", "bw"):
             return _COUNTER_OF_KIND.get(kind(case), "collectives")
         if "spml" in self.mca and self.fabric is Fabric.SHM and not case.endswith(":static"):
@@ -86,7 +96,7 @@ class Contender:
             for counter in {self._proof(case) for case in cases}:
                 if not result.total[counter]:
                     raise RigError(f"the plugin counted no {counter}:\n{result}")
-        return {case: float(value) for case, value in _READING.findall(result.stdout)}
+        return readings(result.stdout)
 
 
 # Without `any`, Open MPI declines UCX on a machine that has no Mellanox device.

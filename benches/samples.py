@@ -55,6 +55,8 @@ class Samples:
 
     def shown(self, case: str, name: str = "ours") -> str:
         value = self.median(case, name)
+        if value >= 1e6:
+            return f"{value / 1e6:.3g} s"
         return f"{value:.3g} {unit(case)}" if value < 1000 else f"{value:.0f} {unit(case)}"
 
     def speedups(self, case: str, peer: str) -> list[float]:

@@ -174,7 +174,7 @@ class Job:
             self.mca.get("spml") == "uct"
             or any(name.startswith("coll") for name in self.mca)
             or "uct" in str(osc)
-            or (osc is None and self.btl is Btl.OURS)
+            or (self.btl is Btl.OURS and (osc is None or str(osc).startswith("^")))
         )
         path = component_path(self.host) if wants_others or self.btl is Btl.INSTALLED else {}
         if self.btl not in (Btl.OURS, Btl.UCTRS, Btl.INSTALLED):

@@ -82,6 +82,12 @@ bool btl_uct_shim_is_finalizing(void)
     return fenced_state() > MPI_RUNNING;
 }
 
+bool btl_uct_shim_has_finished(void)
+{
+    /* The state in between is that of the callbacks. */
+    return fenced_state() > MPI_RUNNING + 1;
+}
+
 bool btl_uct_shim_tolerates_failures(void)
 {
     const bool *enabled = host_find("ompi_ftmpi_enabled");

@@ -27,8 +27,8 @@ pub trait Server: Send + 'static {
 /// The client's code in the first context. It runs inside progress.
 pub trait Requester: Send + 'static {
     fn receive(&self, held: Held, replies: &[u8]) -> Result<(), Malformed>;
-    /// Nothing more will come from this peer. True if something was awaited.
-    fn lose(&self, held: Held, peer: Name, error: &Arc<Error>) -> bool;
+    /// Nothing more will come from this peer.
+    fn lose(&self, held: Held, peer: Name, error: &Arc<Error>);
 }
 
 /// Proves that this thread is the only one in a worker.

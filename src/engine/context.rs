@@ -133,9 +133,10 @@ impl Context {
             }
             let is_to_service =
                 endpoint.to.key.worker == WorkerId::SERVICE && endpoint.class != Class::Copy;
-            let requester = self.requester.borrow().clone().filter(|_| is_to_service);
-            requester.is_some_and(|requester| requester.lose(self.held(), endpoint.peer(), error))
-                | self.rma.abandon(endpoint, error)
+            if let Some(requester) = self.requester.borrow().as_ref().filter(|_| is_to_service) {
+                requester.lose(self.held(), endpoint.peer(), error);
+            }
+            self.rma.abandon(endpoint, error)
         });
         if deferred.due().contains(Due::ERRORS) {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));

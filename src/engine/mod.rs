@@ -138,6 +138,7 @@ impl Engine {
             page: page.map(SharedPage),
             has_warned_of_registration: false.into(),
             loss_watchers: Arc::default(),
+            unclaimed_losses: Mutex::default(),
             address,
             lanes,
         });
@@ -223,7 +224,8 @@ impl Engine {
         self.service.register_server(server);
     }
 
-    /// Makes the loss of a peer a warning and no error, for a client that reports it itself.
+    /// Keeps the loss of a peer from the runtime for now. A client that tells the program itself claims
+    /// the loss, by saying that the peer [may exit](Peer::set_may_exit). Any other is reported after the watch.
     pub fn watch_losses(&self) -> LossWatch {
         LossWatch::new(&self.shared.loss_watchers)
     }

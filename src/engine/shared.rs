@@ -11,6 +11,7 @@ use super::scope::Scopes;
 use super::worker::Worker;
 use crate::proto::select::{Contact, Route};
 use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
+use parking_lot::Mutex;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -24,6 +25,7 @@ pub struct Shared {
     pub page: Option<SharedPage>,
     pub has_warned_of_registration: AtomicBool,
     pub loss_watchers: Arc<AtomicUsize>,
+    pub unclaimed_losses: Mutex<Vec<Arc<Error>>>,
     pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
 }
@@ -98,16 +100,28 @@ impl Shared {
             (_, Gravity::Outage) => error.lost_peer().is_some_and(is_needed),
             (Phase::Running, _) => error.lost_peer().is_some_and(cannot_have_finished),
         };
-        let is_watched =
-            || self.loss_watchers.load(Relaxed) > 0 && !self.runtime.tolerates_failures();
-        match error.lost_peer().and_then(|peer| self.peers.get(peer)) {
-            _ if !is_error => {}
-            Some(peer) if is_watched() => {
-                // Our other connections to it will break too.
-                peer.set_may_exit(true);
-                self.runtime.warn(&error);
+        let may_be_claimed = || {
+            self.loss_watchers.load(Relaxed) > 0
+                && error.lost_peer().is_some()
+                && !self.runtime.tolerates_failures()
+        };
+        match is_error {
+            true if may_be_claimed() => self.unclaimed_losses.lock().push(error),
+            true => self.runtime.fail(&error),
+            false => {}
+        }
+    }
+
+    /// Tells the runtime of the losses that came under a watch, and that no client has claimed.
+    pub fn report_unclaimed_losses(&self) {
+        if self.loss_watchers.load(Relaxed) == 0 {
+            let losses = std::mem::take(&mut *self.unclaimed_losses.lock());
+            for error in losses {
+                let peer = error.lost_peer().and_then(|peer| self.peers.get(peer));
+                if !peer.is_some_and(|peer| peer.may_exit()) {
+                    self.report(Report { error, gravity: Gravity::Error });
+                }
             }
-            _ => self.runtime.fail(&error),
         }
     }
 

@@ -123,6 +123,8 @@ unsafe extern "C" {
     pub safe fn btl_uct_shim_is_running() -> bool;
     /// Whether we are in an MPI_Finalize that waits for every rank before it closes the BTLs.
     pub safe fn btl_uct_shim_is_finalizing() -> bool;
+    /// The same, once the program's callbacks on `MPI_COMM_SELF` have run too.
+    pub safe fn btl_uct_shim_has_finished() -> bool;
     /// Whether the job goes on after a rank has failed, as under ULFM.
     pub safe fn btl_uct_shim_tolerates_failures() -> bool;
     /// `opal_uses_threads`.

@@ -87,6 +87,11 @@ impl Window {
         if path != Path::Requests || request.is_some() {
             self.open_gate(number)?;
         }
+        if matches!(path, Path::Direct | Path::NativeAtomics)
+            && self.locked(|locked| locked.targets[number].is_stale)
+        {
+            self.settle(number, Level::Remote)?;
+        }
         match path {
             Path::Mapped => self.locked(|locked| {
                 let memory = locked.targets[number].memory.as_deref().expect("it is mapped");
@@ -115,26 +120,36 @@ impl Window {
             target.parts(usize::MAX).try_for_each(|part| reach(part).map(drop))?;
         }
         let (from, fetch) = (from.buffer(), fetch_of(kernel, into, result, size, None));
-        // What cannot be used where it lies is packed.
-        let is_packed = source.is_contiguous() && from.as_ptr() != fetch.into.buffer().as_ptr();
-        let (packs, unpacks) = (kernel.sends() && !is_packed, !fetch.is_plain());
+        // What cannot be used where it lies takes a detour through a packed copy.
+        let overlaps = from.as_ptr() == fetch.into.buffer().as_ptr();
+        let packs = kernel.sends() && (overlaps || !source.is_contiguous());
+        let unpacks = kernel.fetches() && !fetch.is_plain();
         let is_one_copy = !(packs || unpacks || kernel.is_atomic());
         let limit = if is_one_copy { size } else { kernel.whole_elements(LOCAL_PART) };
-        let (mut data, mut fetched) = (Vec::new(), Vec::new());
+        let (mut packed, mut fetched) = (Vec::new(), Vec::new());
         while done < size {
             let part @ (_, blocks) = target.part(done, limit.min(size - done));
             let (sent, got) = lengths(kernel, blocks);
-            data.resize(if packs { sent } else { 0 }, 0);
-            fetched.resize(if unpacks { got } else { 0 }, 0);
-            source.pack(from, done, data.as_mut_slice().into());
-            let data =
-                if packs || sent == 0 { data.as_slice().into() } else { from.slice(done, sent) };
-            let into = match unpacks || got == 0 {
-                true => fetched.as_mut_slice().into(),
-                false => fetch.into.buffer().slice(done, got),
+            let data = if packs {
+                packed.resize(sent, 0);
+                source.pack(from, done, packed.as_mut_slice().into());
+                packed.as_slice().into()
+            } else {
+                from.slice(done.min(from.len()), sent)
             };
-            reach(part)?.apply(kernel, data, into, &*self.client.library);
-            fetch.store(done, fetched.as_slice().into());
+            if unpacks {
+                fetched.resize(got, 0);
+                reach(part)?.apply(
+                    kernel,
+                    data,
+                    fetched.as_mut_slice().into(),
+                    &*self.client.library,
+                );
+                fetch.store(done, fetched.as_slice().into());
+            } else {
+                let into = fetch.into.buffer().slice(done.min(fetch.into.len()), got);
+                reach(part)?.apply(kernel, data, into, &*self.client.library);
+            }
             done += blocks.size();
         }
         Ok(())

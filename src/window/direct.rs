@@ -1,9 +1,9 @@
 //! Accesses that the engine carries by itself: long puts and gets, and a NIC's atomics.
 
-use super::error::{Error, Result};
+use super::error::Result;
 use super::origin::{Locked, Window};
 use super::request::Request;
-use super::settle::Level;
+use super::target::claim;
 use super::transfer::{Access, Layouts};
 use crate::engine::{Completion, Operation, Refused, SendMode, Transfer};
 use crate::mem::{Atomic, AtomicOp, Buffer, Layout, Lent, Operator, Width};
@@ -21,9 +21,6 @@ impl Window {
         layouts: &Layouts,
         request: Option<Request>,
     ) -> Result {
-        if self.locked(|locked| locked.targets[number].is_stale) {
-            self.settle(number, Level::Remote)?;
-        }
         let (Access { kernel, size, from, into, .. }, mut done) = (access, 0);
         let local = if kernel.fetches() { &layouts.into } else { &layouts.from };
         self.wait(|locked| {
@@ -36,8 +33,9 @@ impl Window {
                     false => Operation::Put(from.part(near, len)),
                 };
                 let completion = request.clone().map(|request| {
+                    let peer = locked.targets[number].peer.clone();
                     Completion::new(move |status| {
-                        status.unwrap_or_else(|why| request.fail(Error::Engine(why.clone().into())))
+                        status.unwrap_or_else(|why| request.fail(*claim(&peer, why.clone().into())))
                     })
                 });
                 if !locked.start(number, operation, offset + far as u64, completion)? {
@@ -58,12 +56,12 @@ impl Window {
         });
         let Some((Some(scope), started)) = unflushed else { return Ok(()) };
         let _watch = self.client.engine.watch_losses();
-        self.client.engine.flush(&scope)?;
+        let outcome = self.client.engine.flush(&scope);
         self.locked(|locked| {
-            let flushed = &mut locked.targets[number].direct.flushed;
-            *flushed = started.max(*flushed);
-        });
-        Ok(())
+            let target = &mut locked.targets[number];
+            target.direct.flushed = started.max(target.direct.flushed);
+            outcome.map_err(|error| claim(&target.peer, error))
+        })
     }
 
     /// Does one word after the other, and waits for each, which keeps them in order.

@@ -4,7 +4,7 @@ use super::error::Result;
 use super::origin::{Locked, Window};
 use super::target::{Gate, Target};
 use crate::engine::{Context, SendMode};
-use crate::proto::wire::window::Request;
+use crate::proto::wire::window as wire;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,12 +18,19 @@ pub enum Level {
 }
 
 impl Target {
-    /// Whether it is at `level` already. Never for a lock that a service has granted.
+    /// Whether it is at `level` already.
     #[inline(always)]
     pub fn is_settled(&self, level: Level) -> bool {
-        self.gate == Gate::Open
-            && self.direct.flushed == self.direct.started
-            && (self.memory.is_some() || self.is_settled_by_requests(level))
+        match self.gate {
+            Gate::Open => {
+                self.direct.flushed == self.direct.started
+                    && (self.memory.is_some() || self.is_settled_by_requests(level))
+            }
+            // A flush takes the lock, and an unlock has no need to.
+            Gate::NeedsLock => level == Level::Unlocked && !self.has_guarded(),
+            Gate::NeedsPost | Gate::Closed => true,
+            Gate::Asked => false,
+        }
     }
 
     #[inline]
@@ -35,7 +42,7 @@ impl Target {
     /// Sends what makes the target reach `level`, and returns how many answers that takes. `None` while
     /// another thread asks for the lock.
     #[inline]
-    fn ask(&mut self, context: &Context, level: Level) -> Result<Option<u64>> {
+    fn send_for(&mut self, context: &Context, level: Level) -> Result<Option<u64>> {
         if self.memory.is_some() {
             return Ok(Some(0));
         }
@@ -44,8 +51,10 @@ impl Target {
         match (level, self.lock) {
             _ if self.gate == Gate::Asked => return Ok(None),
             (Level::Local, _) => {}
-            (Level::Unlocked, Some(lock)) => self.signal(&channel, Request::Unlock(lock), true),
-            _ if self.is_dirty => self.signal(&channel, Request::Flush, true),
+            (Level::Unlocked, Some(lock)) => {
+                self.signal(&channel, wire::Request::Unlock(lock), true)
+            }
+            _ if self.is_dirty => self.signal(&channel, wire::Request::Flush, true),
             _ => {}
         }
         channel.send(SendMode::Now);
@@ -94,14 +103,10 @@ impl Window {
         let mut answers = None;
         self.wait(|locked| {
             let target = &mut locked.targets[number];
-            let is_unused = match target.gate {
-                Gate::NeedsLock => level == Level::Unlocked && !target.has_guarded(),
-                gate => gate == Gate::NeedsPost || gate == Gate::Closed,
-            };
-            if is_unused {
+            if target.gate != Gate::Open && target.is_settled(level) {
                 return Ok(true);
             }
-            answers = target.ask(locked.context, level)?;
+            answers = target.send_for(locked.context, level)?;
             if answers.is_some() {
                 target.open_gate(locked.context, &self.own)?;
             }

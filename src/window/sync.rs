@@ -3,32 +3,37 @@
 use super::error::{Error, Result};
 use super::origin::{Locked, Window};
 use super::settle::Level;
-use super::target::Gate;
+use super::target::{Gate, claim};
 use crate::engine::SendMode;
-use crate::proto::wire::window::{Lock, Request};
+use crate::proto::wire::window::{self as wire, Lock};
 use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::thread;
 
 /// Passive targets.
 impl Window {
     /// Only a mapped target's lock is taken at once. Any other travels with the epoch's first requests.
     #[inline]
     pub fn lock(&self, rank: usize, lock: Lock, is_checked: bool) -> Result {
+        let locker = self.client.engine.is_locking().then(|| thread::current().id());
         let (number, is_pending, earlier) = self.locked(|locked| {
             let number = locked.touch(rank)?;
             if locked.targets[number].gate != Gate::Closed && locked.state.epoch.has_locks() {
                 return Error::Locked(rank).raise();
             }
             locked.state.epoch.lock()?;
-            let earlier = locked.state.active.last().copied();
+            let is_ours = |&other: &usize| locked.targets[other].locker == locker;
+            let earlier = locked.state.active.iter().copied().rfind(is_ours);
             locked.begin_epoch(number, is_checked.then_some(lock));
             let target = &mut locked.targets[number];
+            target.locker = locker;
             let is_pending = target.memory.is_some()
                 && (earlier.is_some() || !target.open_gate(locked.context, &self.own)?);
             Ok((number, is_pending, earlier))
         })?;
         // A thread's locks are granted in the order of its calls, on which it may rely against deadlock.
-        if let Some(earlier) = earlier.filter(|_| !self.client.engine.is_locking()) {
-            self.open_gate(earlier)?;
+        // If the earlier one fails, its unlock says so.
+        if let Some(earlier) = earlier {
+            _ = self.open_gate(earlier);
         }
         if is_pending { self.open_gate(number) } else { Ok(()) }
     }
@@ -137,7 +142,7 @@ impl Window {
             // that they have arrived. A dynamic window still needs an answer, which may be a refusal.
             if self.ranks == 2 && !self.is_dynamic {
                 let flushed = active.iter().try_for_each(|&number| self.flush_direct(number));
-                flushed.and(self.barrier()).and(self.await_fetches(active))
+                flushed.and(self.await_fetches(active)).and(self.barrier())
             } else {
                 self.settle_all(active, Level::Remote).and(self.barrier())
             }
@@ -156,14 +161,18 @@ impl Window {
             let [to, from] =
                 [distance, self.ranks - distance].map(|by| (self.rank + by) % self.ranks);
             let lost = self.own.lost.get().map(|&rank| rank as u32);
-            let told = self.tell(&[to], Request::Barrier { round: round as u8, lost });
+            let told = self.tell(&[to], wire::Request::Barrier { round: round as u8, lost });
             let heard = self.listen(&[from], || self.own.barriers(round) >= count);
             if heard.is_err() {
                 self.own.lost.get_or_init(|| from);
             }
             outcome = outcome.and(told).and(heard);
         }
-        outcome.and(self.own.lost.get().map_or(Ok(()), |&rank| Error::Lost(rank).raise()))
+        let Some(&lost) = self.own.lost.get() else { return outcome };
+        self.locked(|locked| {
+            locked.touch(lost).map(|at| locked.targets[at].peer.set_may_exit(true))
+        })?;
+        outcome.and(Error::Lost(lost).raise())
     }
 
     /// Nothing waits for the posts until their targets are needed.
@@ -192,7 +201,7 @@ impl Window {
                     false => self.flush_direct(number),
                 };
                 let rank = self.locked(|locked| locked.targets[number].rank);
-                flushed.and(self.tell(&[rank], Request::Complete))
+                flushed.and(self.tell(&[rank], wire::Request::Complete))
             };
             active.iter().map(complete).fold(Ok(()), Result::and).and(self.await_fetches(active))
         })
@@ -206,7 +215,11 @@ impl Window {
             locked.state.completes += ranks.len() as u64;
             Ok(())
         })?;
-        if is_checked { self.tell(ranks, Request::Post { rank: self.rank as u32 }) } else { Ok(()) }
+        if is_checked {
+            self.tell(ranks, wire::Request::Post { rank: self.rank as u32 })
+        } else {
+            Ok(())
+        }
     }
 
     pub fn wait_for_origins(&self) -> Result {
@@ -220,33 +233,33 @@ impl Window {
     }
 
     /// Sends a request that has no reply, and waits until it needs no more progress of ours to arrive.
-    fn tell(&self, ranks: &[usize], request: Request) -> Result {
-        let (mut is_sent, mut rest, mut outcome) = (false, ranks, Ok(()));
-        self.wait(|locked| {
-            for &rank in ranks.iter().filter(|_| !is_sent) {
+    fn tell(&self, ranks: &[usize], request: wire::Request) -> Result {
+        let mut unsent = Vec::new();
+        self.locked(|locked| {
+            ranks.iter().try_for_each(|&rank| -> Result {
                 let number = locked.touch(rank)?;
                 if rank == self.rank {
                     self.own.note(request);
-                } else {
-                    let channel = locked.context.channel(&locked.targets[number].peer);
-                    locked.targets[number].signal(&channel, request, false);
-                    channel.send(SendMode::Now);
+                    return Ok(());
                 }
-            }
-            is_sent = true;
-            while let [rank, later @ ..] = rest {
-                let number = locked.touch(*rank)?;
-                let channel = (*rank != self.rank)
-                    .then(|| locked.context.channel(&locked.targets[number].peer));
-                if let Some(channel) = channel.filter(|channel| !channel.has_sent_all()) {
-                    let Some(error) = channel.failure() else { return Ok(false) };
-                    outcome = Err(error.clone().into());
+                let channel = locked.context.channel(&locked.targets[number].peer);
+                locked.targets[number].signal(&channel, request, false);
+                channel.send(SendMode::Now);
+                unsent.extend((!channel.has_sent_all()).then_some(number));
+                Ok(())
+            })
+        })?;
+        let wait = |number: usize| {
+            self.wait(|locked| {
+                let target = &locked.targets[number];
+                let channel = locked.context.channel(&target.peer);
+                match channel.failure() {
+                    Some(error) => Err(claim(&target.peer, error.clone())),
+                    None => Ok(channel.has_sent_all()),
                 }
-                rest = later;
-            }
-            Ok(true)
-        })
-        .and(outcome)
+            })
+        };
+        unsent.into_iter().map(wait).fold(Ok(()), Result::and)
     }
 
     fn listen(&self, ranks: &[usize], has_come: impl Fn() -> bool) -> Result {

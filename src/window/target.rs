@@ -11,6 +11,7 @@ use crate::proto::wire::{Handle, Malformed, Name};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 /// The fetched bytes that may be unanswered. The target copies what it cannot send at once.
@@ -25,7 +26,16 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// Those of all windows, by the number that replies quote.
 pub type Targets = Arc<Local<Slab<Target>>>;
 
-/// What stands between an operation and its target.
+/// What stands between an operation and its target. An epoch takes it from `Closed` to one of the other
+/// states, and its end takes it back.
+///
+/// | From | To | When |
+/// |---|---|---|
+/// | `NeedsPost` | `Open` | The target's post has come |
+/// | `NeedsLock` | `Open` | The CPU has taken a mapped target's lock |
+/// | `NeedsLock` | `Asked` | A call needs the lock, or no more requests can be kept |
+/// | `Asked` | `Open` | The service has granted the lock, and carried out the kept requests |
+/// | `Asked` | `NeedsLock` | The lock was busy, and the service has skipped them |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
     Open,
@@ -42,6 +52,8 @@ pub struct Target {
     pub gate: Gate,
     /// The lock of its epoch, whether or not it is granted yet.
     pub lock: Option<Lock>,
+    /// The thread that called for that lock, if there are several.
+    pub locker: Option<ThreadId>,
     pub rank: usize,
     pub peer: Arc<Peer>,
     pub handle: Handle,
@@ -101,6 +113,7 @@ impl Target {
         Self {
             gate: Gate::Closed,
             lock: None,
+            locker: None,
             rank,
             direct_from: if handle.len == 0 {
                 usize::MAX
@@ -236,7 +249,7 @@ impl Target {
     /// Fails if the peer is lost.
     #[inline(always)]
     pub fn check(&self) -> Result {
-        self.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone().into()))
+        self.failure.as_ref().map_or(Ok(()), |(error, _)| Err(claim(&self.peer, error.clone())))
     }
 
     /// The same, while we wait for something that the peer sends unasked. The engine notices the loss only
@@ -249,7 +262,7 @@ impl Target {
         let channel = context.channel(&self.peer);
         match (&self.failure, channel.failure()) {
             (Some((_, since)), _) if since.elapsed() > LAST_WORDS => return self.check(),
-            (None, Some(error)) => _ = self.lose(error),
+            (None, Some(error)) => self.lose(error),
             _ => {}
         }
         Ok(())
@@ -336,15 +349,25 @@ impl Target {
         }
     }
 
-    /// Gives up all that is awaited. True if there was any.
+    /// Gives up all that is awaited.
     #[cold]
-    pub fn lose(&mut self, error: &Arc<engine::Error>) -> bool {
+    pub fn lose(&mut self, error: &Arc<engine::Error>) {
         self.failure.get_or_insert_with(|| (error.clone(), Instant::now()));
-        let requests = self.fetches.drain().filter_map(|fetch| fetch.request);
-        requests.for_each(|request| request.fail(Error::Engine(error.clone())));
+        for request in self.fetches.drain().filter_map(|fetch| fetch.request) {
+            request.fail(*claim(&self.peer, error.clone()));
+        }
         self.credits_used = 0;
-        !std::mem::take(&mut self.awaited).is_empty() || self.gate == Gate::Asked
+        self.awaited.clear();
     }
+}
+
+/// The error for the program. If it is the peer's loss, that then no longer ends the process.
+#[cold]
+pub fn claim(peer: &Peer, error: Arc<engine::Error>) -> Box<Error> {
+    if error.lost_peer().is_some() {
+        peer.set_may_exit(true);
+    }
+    error.into()
 }
 
 impl Awaited {
@@ -380,9 +403,9 @@ impl Requester for ReplyHandler {
         Ok(())
     }
 
-    fn lose(&self, held: Held, peer: Name, error: &Arc<engine::Error>) -> bool {
+    fn lose(&self, held: Held, peer: Name, error: &Arc<engine::Error>) {
         let mut targets = self.0.borrow_mut(held);
         let theirs = targets.iter_mut().filter(|(_, target)| target.peer.name == peer);
-        theirs.fold(false, |any, (_, target)| target.lose(error) | any)
+        theirs.for_each(|(_, target)| target.lose(error));
     }
 }

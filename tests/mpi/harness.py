@@ -142,7 +142,7 @@ def each_flavour(*cases: str) -> str:
 
 def unfinished_cases(result: Result, line: str) -> list[str]:
     printed = result.stdout.splitlines()
-    cases = [word for word in line.split()[1:] if not word.startswith("scale=")]
+    cases = [word for word in line.split()[1:] if not word.startswith(("scale=", "info="))]
     return [case for case in cases if f"ok {case}" not in printed]
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rig import DEBIAN12, Btl, Fabric, Result
+from rig.job import Settings
 from tests.mpi.harness import (
     ACCUMULATES_BY_ATOMICS,
     MAIN_FABRICS,
@@ -61,17 +62,17 @@ def test_64_ranks(site: Site) -> None:
     assert len(result.report) <= 64 + 20, str(result)
 
 
-def _spawning(site: Site, line: str) -> Result:
+def spawning(site: Site, line: str, mca: Settings | None = None) -> Result:
     # 5.0 gives spawned ranks the launcher's environment, and not what -x adds to it.
     stub = {"LD_PRELOAD": str(site.host.plugin("libbtl_uct_preload.so"))}
     inherited = stub if site.host.has_built_in_uct else {}
-    mca = {"mpi_yield_when_idle": 1}
+    mca = {"mpi_yield_when_idle": 1, **(mca or {})}
     return site.run(line, options=["--oversubscribe"], mca=mca, launcher_env=inherited)
 
 
 @on(ONE_HOST)
 def test_spawn(site: Site) -> None:
-    result = _spawning(site, "spawn parent")
+    result = spawning(site, "spawn parent")
     assert_passed(result, "spawn parent")
     assert_counted(result, "sends receives")
     assert "ok child" in result.stdout, str(result)
@@ -80,7 +81,7 @@ def test_spawn(site: Site) -> None:
 @on(ONE_HOST)
 def test_ended_children_leave_nothing_in_their_parent(site: Site) -> None:
     line = "spawn generations"
-    result = _spawning(site, line)
+    result = spawning(site, line)
     assert_passed(result, line)
     assert_counted(result, "sends receives")
     # More than the two between the parents, so the children had rings too.

@@ -91,6 +91,7 @@ impl Engine {
     fn serve_now(&self, depth: Depth) -> u32 {
         if depth == Depth::Tick {
             self.shared.rcache.release_unmapped();
+            self.shared.report_unclaimed_losses();
         }
         self.service.progress(depth, &self.shared)
     }

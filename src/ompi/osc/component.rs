@@ -160,7 +160,7 @@ pub unsafe extern "C" fn mca_osc_uct_create(creation: &mut OscCreation) -> *mut 
 pub unsafe extern "C" fn mca_osc_uct_free(window: *mut OscWindow) -> *mut OscError {
     runtime::follow_threads();
     // SAFETY: the shim gives up a window that we made from a box.
-    outcome(unsafe { Box::from_raw(window) }.window.free(shim::btl_uct_shim_is_finalizing()))
+    outcome(unsafe { Box::from_raw(window) }.window.free(shim::btl_uct_shim_has_finished()))
 }
 
 #[unsafe(no_mangle)]

@@ -41,7 +41,6 @@ impl Runtime for Callbacks {
         let how = match error {
             Error::Registration { .. } => "and copies the data instead",
             Error::FallsToTcp { .. } => "over TCP, which is slower",
-            Error::Lost { .. } => "without that rank",
             _ => "without it",
         };
         output::warn(error, how);

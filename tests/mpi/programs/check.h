@@ -1,7 +1,8 @@
 /* What the test programs share: named cases, checks, seeded patterns and sizes.
  *
  * A program's arguments are its cases, as NAME or NAME:ARGUMENT, run in order. Rank 0 prints
- * "ok CASE" after each. scale=PERCENT thins out the cases that follow it. */
+ * "ok CASE" after each. scale=PERCENT thins out the cases that follow it, and info=KEY sets a key
+ * of their windows to true. */
 #pragma once
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -33,6 +34,7 @@
     } while (0)
 
 static int rank, ranks, scale = 100;
+static MPI_Info window_info = MPI_INFO_NULL;
 static const char *running = "start-up";
 
 /* Cases */
@@ -66,6 +68,10 @@ static inline int run_cases(int argc, char **argv, int thread_level, const struc
     CHECK(provided >= thread_level, "thread level %d", provided);
     for (int i = 1; i < argc; i++) {
         if (sscanf(argv[i], "scale=%d", &scale) == 1) continue;
+        if (!strncmp(argv[i], "info=", 5)) {
+            MPI_Info_create(&window_info), MPI_Info_set(window_info, argv[i] + 5, "true");
+            continue;
+        }
         run_case(argv[i], cases, count);
         if (i + 1 < argc) MPI_Barrier(WORLD);
         if (rank == 0) printf("ok %s\n", argv[i]);
@@ -232,12 +238,12 @@ static inline struct window open_window(enum flavour flavour, size_t size, uint8
     struct window w = {.flavour = flavour, .start = allocate(ranks * sizeof(MPI_Aint))};
     MPI_Aint start = 0;
     size = (size + 63) / 64 * 64;
-    if (flavour == ALLOCATED) MPI_Win_allocate(size, 1, MPI_INFO_NULL, WORLD, &w.memory, &w.win);
+    if (flavour == ALLOCATED) MPI_Win_allocate(size, 1, window_info, WORLD, &w.memory, &w.win);
     else w.memory = allocate(size);
     memset(w.memory, value, size);
-    if (flavour == CREATED) MPI_Win_create(w.memory, size, 1, MPI_INFO_NULL, WORLD, &w.win);
+    if (flavour == CREATED) MPI_Win_create(w.memory, size, 1, window_info, WORLD, &w.win);
     if (flavour == DYNAMIC) {
-        MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &w.win);
+        MPI_Win_create_dynamic(window_info, WORLD, &w.win);
         MPI_Win_attach(w.win, w.memory, size);
         MPI_Get_address(w.memory, &start);
     }

@@ -4,7 +4,22 @@
 enum { SIZE = 300000 };
 static char *program;
 
-static void greet(MPI_Comm others, bool child) {
+static void add_to_all(MPI_Comm all, int count) {
+    for (int is_allocated = 0; is_allocated < 2; is_allocated++) {
+        MPI_Win win;
+        int own, *sum = &own, one = 1;
+        if (is_allocated) MPI_Win_allocate(sizeof own, 1, MPI_INFO_NULL, all, &sum, &win);
+        else MPI_Win_create(sum, sizeof own, 1, MPI_INFO_NULL, all, &win);
+        *sum = 0;
+        MPI_Win_fence(0, win);
+        for (int to = 0; to < count; to++) MPI_Accumulate(&one, 1, MPI_INT, to, 0, 1, MPI_INT, MPI_SUM, win);
+        MPI_Win_fence(0, win);
+        CHECK(*sum == count, "the sum is %d", *sum);
+        MPI_Win_free(&win);
+    }
+}
+
+static void greet(MPI_Comm others, bool child, bool with_windows) {
     static uint8_t out[SIZE], in[SIZE];
     MPI_Comm all;
     int me, count;
@@ -21,17 +36,19 @@ static void greet(MPI_Comm others, bool child) {
         for (int i = 0; i < 100; i++)
             MPI_Sendrecv(out, 8, MPI_BYTE, to, 0, in, 8, MPI_BYTE, from, 0, all, MPI_STATUS_IGNORE);
     }
+    if (with_windows) add_to_all(all, count);
     MPI_Allreduce(MPI_IN_PLACE, &me, 1, MPI_INT, MPI_MAX, all);
     CHECK(me == count - 1, "the highest rank is %d", me);
     MPI_Comm_free(&all);
     MPI_Comm_disconnect(&others);
 }
 
+/* With an argument, all of them also share windows. */
 CASE(parent) {
     MPI_Comm children;
-    MPI_Comm_spawn(program, (char *[]){"child", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &children,
+    MPI_Comm_spawn(program, (char *[]){*argument ? "child:windows" : "child", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &children,
                    MPI_ERRCODES_IGNORE);
-    greet(children, false);
+    greet(children, false, *argument);
 }
 
 static int count_lines(const char *command) {
@@ -61,7 +78,7 @@ CASE(generations) {
 CASE(child) {
     MPI_Comm parents;
     MPI_Comm_get_parent(&parents);
-    greet(parents, true);
+    greet(parents, true, *argument);
 }
 
 int main(int argc, char **argv) {
