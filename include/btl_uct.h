@@ -380,6 +380,14 @@ struct osc_uct_creation {
   struct osc_uct_window *window;
 };
 
+// It travels in one register.
+struct osc_uct_reduction {
+  int rank;
+  btl_uct_operator op;
+  btl_uct_element element;
+  uint8_t size;
+};
+
 // The functions of Open MPI's OpenSHMEM that we call.
 struct spml_uct_host {
   // Gathers this many bytes from each PE.
@@ -657,6 +665,33 @@ osc_uct_error *mca_osc_uct_detach(const struct osc_uct_window *window, const voi
 enum osc_uct_class mca_osc_uct_report(const struct osc_uct_window *window,
                                       osc_uct_error *error,
                                       const char *call);
+
+bool mca_osc_uct_short_put(const struct osc_uct_window *window,
+                           const void *from,
+                           size_t len,
+                           ptrdiff_t displacement,
+                           int rank);
+
+bool mca_osc_uct_short_get(const struct osc_uct_window *window,
+                           void *into,
+                           size_t len,
+                           ptrdiff_t displacement,
+                           int rank);
+
+// `into` is null unless it fetches.
+bool mca_osc_uct_short_accumulate(const struct osc_uct_window *window,
+                                  const void *from,
+                                  void *into,
+                                  size_t len,
+                                  ptrdiff_t displacement,
+                                  struct osc_uct_reduction how);
+
+// `operands` are the new value, and the one to compare with.
+bool mca_osc_uct_short_compare_swap(const struct osc_uct_window *window,
+                                    const void *operands,
+                                    void *into,
+                                    ptrdiff_t displacement,
+                                    struct osc_uct_reduction how);
 
 osc_uct_error *mca_osc_uct_fence(const struct osc_uct_window *window, bool may_be_followed);
 

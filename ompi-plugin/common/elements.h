@@ -19,7 +19,7 @@ extern struct elements {
 /* Looks them up. */
 void elements_bind(void);
 /* For a datatype that is not in the table. */
-btl_uct_element element_by_name(const ompi_datatype_t *type);
+__attribute__((cold)) btl_uct_element element_by_name(const ompi_datatype_t *type);
 
 /* It is opaque unless the type is predefined. */
 static inline btl_uct_element element_of(const ompi_datatype_t *type)
@@ -31,6 +31,7 @@ static inline btl_uct_element element_of(const ompi_datatype_t *type)
 /* False if the operation is the program's own. */
 static inline bool operator_of(const void *op, btl_uct_operator *found)
 {
+#pragma GCC unroll 16
     for (*found = 0; *found < OPERATORS; ++*found) {
         if (elements.operators[*found] == op) {
             return true;

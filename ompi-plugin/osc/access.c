@@ -8,8 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-
 /* One side of a call. One that the call lacks has no type. */
 struct side {
     const void *start;
@@ -46,7 +44,7 @@ static struct osc_uct_entry describe(const void *datatype, size_t index)
     }
 }
 
-INLINE struct osc_uct_data data_of(struct side side)
+static struct osc_uct_data data_of(struct side side)
 {
     if (!side.type) {
         return (struct osc_uct_data){0};
@@ -61,12 +59,12 @@ INLINE struct osc_uct_data data_of(struct side side)
 }
 
 /* Null if the type is made of several. */
-INLINE const ompi_datatype_t *predefined_in(ompi_datatype_t *type)
+static const ompi_datatype_t *predefined_in(ompi_datatype_t *type)
 {
     return ompi_datatype_is_predefined(type) ? type : host.ompi_datatype_get_single_predefined_type_from_args(type);
 }
 
-INLINE bool is_made_of(struct side side, const ompi_datatype_t *element)
+static bool is_made_of(struct side side, const ompi_datatype_t *element)
 {
     const ompi_datatype_t *own = side.type && side.type != element && side.count ? predefined_in(side.type) : element;
     return own == element || (own && element_of(own) == element_of(element) && own->super.size == element->super.size);
@@ -86,7 +84,7 @@ static int refuse_operation(const char *call)
 }
 
 /* `op` is null unless the call has one, and so is `handle`. */
-INLINE int run(const char *name, osc_uct_kind kind, struct side origin, struct side result, int rank, ptrdiff_t displacement,
+static __attribute__((noinline)) int run(const char *name, osc_uct_kind kind, struct side origin, struct side result, int rank, ptrdiff_t displacement,
                struct side target, const void *op, ompi_win_t *win, ompi_request_t **handle)
 {
     struct osc_uct_call call = {.kind = kind, .element = BTL_UCT_ELEMENT_OPAQUE, .rank = rank, .displacement = displacement,
@@ -124,6 +122,22 @@ INLINE int run(const char *name, osc_uct_kind kind, struct side origin, struct s
     return status_of(error, win, name);
 }
 
+/* Whether a side and the target are the same predefined elements, with no gap. Such a call can take the short way. */
+static inline bool is_plain(int count, const ompi_datatype_t *type, int target_count, const ompi_datatype_t *target_type)
+{
+    enum { PLAIN = OMPI_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
+    return type == target_type && count == target_count && (type->super.flags & PLAIN) == PLAIN;
+}
+
+static inline bool accumulate_short(const void *origin, void *result, int count, const ompi_datatype_t *type, int rank,
+                                    ptrdiff_t displacement, const void *op, ompi_win_t *win)
+{
+    btl_uct_operator known;
+    return operator_of(op, &known)
+           && plugin.short_accumulate(window_of(win), origin, result, count * type->super.size, displacement,
+                                      (struct osc_uct_reduction){rank, known, element_of(type), type->super.size});
+}
+
 #define ORIGIN const void *origin, int origin_count, ompi_datatype_t *origin_type
 #define RESULT void *result, int result_count, ompi_datatype_t *result_type
 #define TARGET int rank, ptrdiff_t displacement, int target_count, ompi_datatype_t *target_type
@@ -133,6 +147,10 @@ INLINE int run(const char *name, osc_uct_kind kind, struct side origin, struct s
 
 static int put(ORIGIN, TARGET, ompi_win_t *win)
 {
+    if (is_plain(origin_count, origin_type, target_count, target_type)
+        && plugin.short_put(window_of(win), origin, target_count * target_type->super.size, displacement, rank)) {
+        return OMPI_SUCCESS;
+    }
     return run("MPI_Put", OSC_UCT_KIND_PUT, THE_ORIGIN, NO_SIDE, THE_TARGET, NULL, win, NULL);
 }
 
@@ -143,6 +161,10 @@ static int rput(ORIGIN, TARGET, ompi_win_t *win, ompi_request_t **request)
 
 static int get(RESULT, TARGET, ompi_win_t *win)
 {
+    if (is_plain(result_count, result_type, target_count, target_type)
+        && plugin.short_get(window_of(win), result, target_count * target_type->super.size, displacement, rank)) {
+        return OMPI_SUCCESS;
+    }
     return run("MPI_Get", OSC_UCT_KIND_GET, NO_SIDE, THE_RESULT, THE_TARGET, NULL, win, NULL);
 }
 
@@ -153,6 +175,10 @@ static int rget(RESULT, TARGET, ompi_win_t *win, ompi_request_t **request)
 
 static int accumulate(ORIGIN, TARGET, struct ompi_op_t *op, ompi_win_t *win)
 {
+    if (is_plain(origin_count, origin_type, target_count, target_type)
+        && accumulate_short(origin, NULL, target_count, target_type, rank, displacement, op, win)) {
+        return OMPI_SUCCESS;
+    }
     return run("MPI_Accumulate", OSC_UCT_KIND_ACCUMULATE, THE_ORIGIN, NO_SIDE, THE_TARGET, op, win, NULL);
 }
 
@@ -163,6 +189,11 @@ static int raccumulate(ORIGIN, TARGET, struct ompi_op_t *op, ompi_win_t *win, om
 
 static int get_accumulate(ORIGIN, RESULT, TARGET, struct ompi_op_t *op, ompi_win_t *win)
 {
+    if (result && is_plain(result_count, result_type, target_count, target_type)
+        && (op == elements.operators[BTL_UCT_OPERATOR_NO_OP] || is_plain(origin_count, origin_type, target_count, target_type))
+        && accumulate_short(origin, result, target_count, target_type, rank, displacement, op, win)) {
+        return OMPI_SUCCESS;
+    }
     return run("MPI_Get_accumulate", OSC_UCT_KIND_GET_ACCUMULATE, THE_ORIGIN, THE_RESULT, THE_TARGET, op, win, NULL);
 }
 
@@ -174,6 +205,9 @@ static int rget_accumulate(ORIGIN, RESULT, TARGET, struct ompi_op_t *op, ompi_wi
 static int fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank, ptrdiff_t displacement,
                         struct ompi_op_t *op, ompi_win_t *win)
 {
+    if (result && is_plain(1, type, 1, type) && accumulate_short(origin, result, 1, type, rank, displacement, op, win)) {
+        return OMPI_SUCCESS;
+    }
     return run("MPI_Fetch_and_op", OSC_UCT_KIND_GET_ACCUMULATE, (struct side){origin, 1, type}, (struct side){result, 1, type},
                rank, displacement, (struct side){NULL, 1, type}, op, win, NULL);
 }
@@ -191,6 +225,10 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
     if (size <= sizeof operands / 2) {
         memcpy(operands, origin, size);
         memcpy(operands + size, compare, size);
+    }
+    if (plugin.short_compare_swap(window_of(win), operands, result, displacement,
+                                  (struct osc_uct_reduction){.rank = rank, .element = element_of(type), .size = size})) {
+        return OMPI_SUCCESS;
     }
     return run("MPI_Compare_and_swap", OSC_UCT_KIND_COMPARE_SWAP, (struct side){operands, 2, type}, (struct side){result, 1, type},
                rank, displacement, (struct side){NULL, 1, type}, NULL, win, NULL);

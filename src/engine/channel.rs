@@ -4,7 +4,6 @@
 //! helper thread serves them while the program computes. The first context sends all of a process's
 //! requests, so they arrive in order whichever thread made them.
 
-use super::counters::Counters;
 use super::endpoint::{Endpoint, SendMode};
 use super::error::Error;
 use super::tuning;
@@ -31,48 +30,42 @@ pub trait Requester: Send + 'static {
     fn lose(&self, held: Held, peer: Name, error: &Arc<Error>);
 }
 
-/// Proves that this thread is the only one in a worker.
+/// Proves that this thread is the only one in a worker, which it knows by its address.
 #[derive(Clone, Copy)]
-pub struct Held<'a>(&'a Arc<Counters>, PhantomData<*const ()>);
+pub struct Held<'a>(usize, PhantomData<&'a Worker>);
 
 impl<'a> Held<'a> {
+    #[inline(always)]
+    pub(super) fn of(worker: &'a Rc<Worker>) -> Self {
+        Self(Rc::as_ptr(worker).addr(), PhantomData)
+    }
+
+    /// For a handler, which only the thread in its worker runs, and which must not keep that worker alive.
+    ///
     /// # Safety
-    /// `counters` are those of a worker, which no other thread uses for `'a`.
-    #[inline(always)]
-    pub(super) unsafe fn new(counters: &'a Arc<Counters>) -> Self {
-        Self(counters, PhantomData)
-    }
-
-    #[inline(always)]
-    pub(super) fn of(worker: &'a Worker) -> Self {
-        // SAFETY: a worker is not `Sync`.
-        unsafe { Self::new(&worker.counters) }
-    }
-
-    #[inline(always)]
-    pub fn counters(self) -> &'a Counters {
-        self.0
+    /// The result is used only inside the worker's handlers.
+    pub(super) unsafe fn for_handlers(worker: &Rc<Worker>) -> Held<'static> {
+        Held(Held::of(worker).0, PhantomData)
     }
 }
 
 /// A client's state that a worker's lock guards, so that it needs none of its own.
 pub struct Local<T> {
-    /// Stands for the worker.
-    owner: Arc<Counters>,
+    worker: usize,
     value: RefCell<T>,
 }
 
-// SAFETY: only the thread that holds the worker reaches the value.
+// SAFETY: only the thread that holds the worker at that address reaches the value.
 unsafe impl<T: Send> Sync for Local<T> {}
 
 impl<T> Local<T> {
     pub fn new(held: Held, value: T) -> Self {
-        Self { owner: held.0.clone(), value: value.into() }
+        Self { worker: held.0, value: value.into() }
     }
 
     #[inline(always)]
     pub fn borrow_mut<'a>(&'a self, held: Held<'a>) -> RefMut<'a, T> {
-        assert!(Arc::ptr_eq(&self.owner, held.0), "it belongs to another worker");
+        assert!(self.worker == held.0, "it belongs to another worker");
         self.value.borrow_mut()
     }
 }
@@ -149,6 +142,14 @@ impl Channel<'_> {
             }
         }
         self.append(len, |frame| [head.into(), body].iter().for_each(|part| part.append_to(frame)));
+    }
+
+    /// Sends a record as a frame of its own, if nothing is queued and the lane has room.
+    #[inline(always)]
+    pub fn try_send(&self, record: &[u8]) -> bool {
+        let was_sent = self.endpoint.try_send(self.id, self.header.into(), record.into());
+        self.rings.advance_setup(&self.endpoint);
+        was_sent
     }
 
     /// Sends the open frame: now if the lane has room, or at the next progress.

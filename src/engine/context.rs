@@ -3,7 +3,7 @@
 use super::am::{Handler, Receiver, Sender};
 use super::channel::{Channel, Held, Requester};
 use super::completion::Completion;
-use super::counters::Counter;
+use super::counters::{Counter, Counters};
 use super::deferred::Due;
 use super::peer::Peer;
 use super::polling::{Depth, PollSchedule};
@@ -70,12 +70,17 @@ impl Context {
     }
 
     pub(super) fn register_requester(&self, requester: impl Requester) {
-        let (requester, counters) = (Rc::new(requester), self.worker.counters.clone());
+        // SAFETY: only the handler has it.
+        let (requester, held) = (Rc::new(requester), unsafe { Held::for_handlers(&self.worker) });
         self.requester.replace(Some(requester.clone()));
-        self.worker.register(id::CHANNEL_REPLIES, "reply", move |frame| {
-            // SAFETY: only the thread in the worker runs its handlers.
-            requester.receive(unsafe { Held::new(&counters) }, frame)
-        });
+        self.worker
+            .register(id::CHANNEL_REPLIES, "reply", move |frame| requester.receive(held, frame));
+    }
+
+    /// For a client's own counts.
+    #[inline(always)]
+    pub fn counters(&self) -> &Counters {
+        &self.worker.counters
     }
 
     #[inline(always)]

@@ -226,8 +226,14 @@ impl Engine {
 
     /// Keeps the loss of a peer from the runtime for now. A client that tells the program itself claims
     /// the loss, by saying that the peer [may exit](Peer::set_may_exit). Any other is reported after the watch.
-    pub fn watch_losses(&self) -> LossWatch {
-        LossWatch::new(&self.shared.loss_watchers)
+    #[inline(always)]
+    pub fn watch_losses(&self) -> LossWatch<&AtomicUsize> {
+        LossWatch::new(&self.shared.loss_watchers, self.is_locking())
+    }
+
+    /// The same, for a watch that outlasts the call.
+    pub fn watch_losses_until_dropped(&self) -> LossWatch<Arc<AtomicUsize>> {
+        LossWatch::new(self.shared.loss_watchers.clone(), true)
     }
 
     pub fn service(&self) -> &Arc<Service> {

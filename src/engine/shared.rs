@@ -12,6 +12,7 @@ use super::worker::Worker;
 use crate::proto::select::{Contact, Route};
 use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
 use parking_lot::Mutex;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -31,18 +32,34 @@ pub struct Shared {
 }
 
 /// See [`Engine::watch_losses`](super::Engine::watch_losses). It lasts until this is dropped.
-pub struct LossWatch(Arc<AtomicUsize>);
+pub struct LossWatch<W: Deref<Target = AtomicUsize>> {
+    watchers: W,
+    /// Whether other threads may count too.
+    is_shared: bool,
+}
 
-impl LossWatch {
-    pub(super) fn new(watchers: &Arc<AtomicUsize>) -> Self {
-        watchers.fetch_add(1, Relaxed);
-        Self(watchers.clone())
+impl<W: Deref<Target = AtomicUsize>> LossWatch<W> {
+    #[inline(always)]
+    pub(super) fn new(watchers: W, is_shared: bool) -> Self {
+        let watch = Self { watchers, is_shared };
+        watch.add(1);
+        watch
+    }
+
+    #[inline(always)]
+    fn add(&self, amount: usize) {
+        if self.is_shared {
+            self.watchers.fetch_add(amount, Relaxed);
+        } else {
+            self.watchers.store(self.watchers.load(Relaxed).wrapping_add(amount), Relaxed);
+        }
     }
 }
 
-impl Drop for LossWatch {
+impl<W: Deref<Target = AtomicUsize>> Drop for LossWatch<W> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.add(usize::MAX);
     }
 }
 

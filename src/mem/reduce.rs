@@ -51,6 +51,27 @@ pub enum Element {
     Opaque,
 }
 
+impl Operator {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "MPI_SUM",
+            Self::Min => "MPI_MIN",
+            Self::Max => "MPI_MAX",
+            Self::Product => "MPI_PROD",
+            Self::LogicalAnd => "MPI_LAND",
+            Self::LogicalOr => "MPI_LOR",
+            Self::LogicalXor => "MPI_LXOR",
+            Self::BitAnd => "MPI_BAND",
+            Self::BitOr => "MPI_BOR",
+            Self::BitXor => "MPI_BXOR",
+            Self::MinLocation => "MPI_MINLOC",
+            Self::MaxLocation => "MPI_MAXLOC",
+            Self::Replace => "MPI_REPLACE",
+            Self::NoOp => "MPI_NO_OP",
+        }
+    }
+}
+
 impl Element {
     #[inline]
     pub fn is_pair(self) -> bool {
@@ -68,7 +89,7 @@ struct ShortPair(i16, u16, i32);
 
 /// `None` if the element lacks the operator, or Rust lacks the element. Integers wrap. Only a
 /// [`Element::ShortPair`] has [`Operator::Replace`] here, since for the others it is a copy.
-#[inline]
+#[inline(always)]
 pub fn combine(operator: Operator, element: Element, size: usize) -> Option<Combine> {
     use Operator::*;
     macro_rules! each {
@@ -179,6 +200,9 @@ const WIDE_FROM: usize = 128;
 
 #[inline(always)]
 fn each<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
+    if into.len() == size_of::<T>() {
+        return apply_to_each(into.slice(0, size_of::<T>()), from, apply);
+    }
     #[cfg(target_arch = "x86_64")]
     if into.len() >= WIDE_FROM && is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]

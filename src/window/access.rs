@@ -8,21 +8,19 @@ use super::request::Request;
 use super::settle::Level;
 use super::target::{Awaited, Fetch, Gate, Target};
 use super::transfer::{Access, Layouts};
-use crate::engine::{Channel, Counter, SendMode};
+use crate::engine::{Channel, Context, Counter, SendMode};
 use crate::mem::{self, Buffer, BufferMut, Element, Layout, LentMut, Operator, Strided};
 use crate::proto::wire::window as wire;
 
-/// A contiguous access up to this size fits in one request on every lane.
-const SHORT: usize = 64;
 /// The CPU accumulates at most this much under one hold of the lock.
-const LOCAL_PART: usize = 16 << 10;
+pub(super) const LOCAL_PART: usize = 16 << 10;
 /// Rows from this length on are worth an operation of the engine each.
 const LONG_ROW: usize = 4 << 10;
 /// The most that one request checks.
 const CHECKED_PART: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Path {
+pub(super) enum Path {
     Mapped,
     Requests,
     Direct,
@@ -32,7 +30,7 @@ enum Path {
 impl Target {
     /// `row` is how long the access's blocks are, as far as that matters to the engine.
     #[inline(always)]
-    fn path(&self, kernel: Kernel, row: usize) -> Path {
+    pub(super) fn path(&self, kernel: Kernel, row: usize) -> Path {
         match self.memory {
             _ if self.has_native_atomics && kernel.is_on_words => Path::NativeAtomics,
             Some(_) => Path::Mapped,
@@ -43,29 +41,8 @@ impl Target {
 }
 
 impl Window {
-    /// Starts an access whose bytes are contiguous on every side.
-    #[inline(always)]
-    pub fn access(&self, mut access: Access) -> Result {
-        let is_done = self.locked(
-            #[inline(always)]
-            |locked| locked.try_at_once(&mut access),
-        )?;
-        if is_done { Ok(()) } else { self.access_contiguous(access) }
-    }
-
-    #[inline(never)]
-    fn access_contiguous(&self, access: Access) -> Result {
-        let layouts = Layouts::contiguous(&access);
-        self.access_with(access, layouts, None)
-    }
-
     /// Starts any access. It may wait for a lock or a post, and for room on the lane.
-    pub fn access_with(
-        &self,
-        access: Access,
-        layouts: Layouts,
-        request: Option<Request>,
-    ) -> Result {
+    pub fn access(&self, access: Access, layouts: Layouts, request: Option<Request>) -> Result {
         let Access { kernel, rank, displacement, size, .. } = access;
         let local = if kernel.fetches() { &layouts.into } else { &layouts.from };
         let row = match local.is_contiguous() && layouts.target.is_contiguous() {
@@ -75,31 +52,30 @@ impl Window {
                 .filter(|&row| row >= LONG_ROW)
                 .unwrap_or(0),
         };
-        let (number, offset, path) = self.locked(|locked| -> Result<_> {
-            let number = locked.admit(rank)?;
-            let (target, extent) = (&locked.targets[number], layouts.target.extent());
+        let (offset, path) = self.locked(|locked| -> Result<_> {
+            let (target, extent) = (locked.admit(rank)?, layouts.target.extent());
             let locate = || target.locate((displacement, layouts.lower), extent, self.is_dynamic);
             let (offset, path) = ((size > 0).then(locate).transpose()?, target.path(kernel, row));
-            count(locked, path);
-            Ok((number, offset, path))
+            count(locked.context, path);
+            Ok((offset, path))
         })?;
         let Some(offset) = offset else { return Ok(()) };
         if path != Path::Requests || request.is_some() {
-            self.open_gate(number)?;
+            self.open_gate(rank)?;
         }
         if matches!(path, Path::Direct | Path::NativeAtomics)
-            && self.locked(|locked| locked.targets[number].is_stale)
+            && self.locked(|locked| locked.state.targets[rank].is_stale)
         {
-            self.settle(number, Level::Remote)?;
+            self.settle(rank, Level::Remote)?;
         }
         match path {
             Path::Mapped => self.locked(|locked| {
-                let memory = locked.targets[number].memory.as_deref().expect("it is mapped");
+                let memory = locked.state.targets[rank].memory.as_deref().expect("it is mapped");
                 self.access_mapped(memory, offset, access, layouts)
             }),
-            Path::Requests => self.send_requests(number, offset, access, layouts, request),
-            Path::Direct => self.start_direct(number, offset, &access, &layouts, request),
-            Path::NativeAtomics => self.run_native_atomics(number, offset, &access, &layouts),
+            Path::Requests => self.send_requests(offset, access, layouts, request),
+            Path::Direct => self.start_direct(offset, &access, &layouts, request),
+            Path::NativeAtomics => self.run_native_atomics(offset, &access, &layouts),
         }
     }
 
@@ -129,7 +105,7 @@ impl Window {
         let (mut packed, mut fetched) = (Vec::new(), Vec::new());
         while done < size {
             let part @ (_, blocks) = target.part(done, limit.min(size - done));
-            let (sent, got) = lengths(kernel, blocks);
+            let (sent, got) = kernel.lengths(blocks.size());
             let data = if packs {
                 packed.resize(sent, 0);
                 source.pack(from, done, packed.as_mut_slice().into());
@@ -143,12 +119,12 @@ impl Window {
                     kernel,
                     data,
                     fetched.as_mut_slice().into(),
-                    &*self.client.library,
+                    &self.client.library,
                 );
                 fetch.store(done, fetched.as_slice().into());
             } else {
                 let into = fetch.into.buffer().slice(done.min(fetch.into.len()), got);
-                reach(part)?.apply(kernel, data, into, &*self.client.library);
+                reach(part)?.apply(kernel, data, into, &self.client.library);
             }
             done += blocks.size();
         }
@@ -157,99 +133,48 @@ impl Window {
 
     fn send_requests(
         &self,
-        number: usize,
         offset: u64,
         access: Access,
         layouts: Layouts,
         request: Option<Request>,
     ) -> Result {
-        let Access { kernel, size, from, into, .. } = access;
+        let Access { kernel, rank, size, from, into, .. } = access;
         let Layouts { from: source, into: result, target: blocks, .. } = layouts;
         let whole =
             Whole { kernel, size, offset, from: from.buffer(), source: &source, blocks: &blocks };
         if self.is_dynamic {
-            self.check_attached(number, whole)?;
+            self.check_attached(rank, whole)?;
         }
         let (mut fetch, mut key, mut done) =
             (Some(fetch_of(kernel, into, result, size, request)), None, 0);
         self.wait(|locked| {
-            let target = &mut locked.targets[number];
+            let target = &mut locked.state.targets[rank];
             target.check()?;
             if let Some(fetch) = fetch.take_if(|_| kernel.fetches()) {
                 key = Some(target.fetches.insert(fetch));
             }
-            whole.send_some(locked, number, key, &mut done)
+            whole.send_some(locked, rank, key, &mut done)
         })
     }
 
     /// A refused request changes nothing. So an access that takes several has them all checked first.
     #[inline(never)]
-    fn check_attached(&self, number: usize, whole: Whole) -> Result {
-        let limit = self
-            .locked(|locked| whole.limit(&locked.context.channel(&locked.targets[number].peer)));
+    fn check_attached(&self, rank: usize, whole: Whole) -> Result {
+        let limit = self.locked(|locked| {
+            whole.limit(&locked.context.channel(&locked.state.targets[rank].peer))
+        });
         if whole.blocks.part(0, limit).1.size() >= whole.size {
             return Ok(());
         }
         let (check, mut done) = (Whole { kernel: Kernel::CHECK, ..whole }, 0);
-        self.wait(|locked| check.send_some(locked, number, None, &mut done))?;
-        self.settle(number, Level::Remote)
-    }
-}
-
-impl Locked<'_> {
-    /// Does the commonest accesses without waiting. False if this is not one.
-    #[inline(always)]
-    fn try_at_once(&mut self, access: &mut Access) -> Result<bool> {
-        let (&mut Access { kernel, rank, displacement, size, .. }, window) =
-            (&mut *access, self.window);
-        let number = self.admit(rank)?;
-        let (target, blocks) = (&mut self.targets[number], Strided::one_block(size));
-        let (path, from) = (target.path(kernel, size), access.from.buffer());
-        if size.wrapping_sub(1) >= LOCAL_PART {
-            return Ok(false);
-        }
-        let offset = target.locate((displacement, 0), size, window.is_dynamic)?;
-        match (path, &target.memory) {
-            (Path::Mapped, Some(memory))
-                if target.gate == Gate::Open && from.as_ptr() != access.into.buffer().as_ptr() =>
-            {
-                let Some(reach) = memory.reach(offset, blocks) else { return Ok(false) };
-                reach.apply(kernel, from, access.into.buffer(), &*window.client.library);
-            }
-            (Path::Requests, _) if size <= SHORT => {
-                let (channel, len) =
-                    (self.context.channel(&target.peer), wire::Request::LONGEST + from.len());
-                target.check()?;
-                if !target.can_take(&channel, len) {
-                    return Ok(false);
-                }
-                let request = wire::Request::Access { action: kernel.action, offset, blocks };
-                let head = target.encode(request, false);
-                target.append(
-                    &channel,
-                    len,
-                    #[inline(always)]
-                    |frame| {
-                        head.append_to(frame);
-                        from.append_to(frame);
-                    },
-                );
-                channel.send(SendMode::Aggregate);
-                match kernel.fetches() {
-                    true => target.expect(Awaited::Bytes(access.into.take(size))),
-                    false => target.is_dirty = true,
-                }
-            }
-            _ => return Ok(false),
-        }
-        count(self, path);
-        Ok(true)
+        self.wait(|locked| check.send_some(locked, rank, None, &mut done))?;
+        self.settle(rank, Level::Remote)
     }
 }
 
 impl Target {
     #[inline(always)]
-    fn can_take(&self, channel: &Channel, len: usize) -> bool {
+    pub(super) fn can_take(&self, channel: &Channel, len: usize) -> bool {
         self.has_credit()
             && if self.gate == Gate::Open {
                 channel.has_room(len)
@@ -283,17 +208,17 @@ impl Whole<'_> {
     fn send_some(
         self,
         locked: &mut Locked,
-        number: usize,
+        rank: usize,
         fetch: Option<usize>,
         done: &mut usize,
     ) -> Result<bool> {
-        let (target, action) = (&mut locked.targets[number], self.kernel.action);
+        let (target, action) = (&mut locked.state.targets[rank], self.kernel.action);
         let channel = locked.context.channel(&target.peer);
         let limit = self.limit(&channel);
         target.check()?;
         while *done < self.size {
             let (displacement, blocks) = self.blocks.part(*done, limit.min(self.size - *done));
-            let (sent, len) = (lengths(self.kernel, blocks).0, blocks.size());
+            let (sent, len) = (self.kernel.lengths(blocks.size()).0, blocks.size());
             if !target.can_take(&channel, wire::Request::LONGEST + sent) {
                 if target.gate != Gate::Open
                     && target.open_gate(locked.context, &locked.window.own)?
@@ -331,12 +256,6 @@ impl Whole<'_> {
     }
 }
 
-/// The bytes that an access of these blocks sends, and those that it fetches.
-#[inline]
-fn lengths(kernel: Kernel, blocks: Strided) -> (usize, usize) {
-    (blocks.size() * kernel.action.operands(), blocks.size() * usize::from(kernel.fetches()))
-}
-
 fn fetch_of(
     kernel: Kernel,
     into: LentMut,
@@ -358,8 +277,8 @@ impl Fetch {
 }
 
 #[inline(always)]
-fn count(locked: &Locked, path: Path) {
-    let counters = locked.context.held().counters();
+pub(super) fn count(context: &Context, path: Path) {
+    let counters = context.counters();
     counters.add(Counter::WindowOperations, 1);
     if path == Path::Mapped {
         counters.add(Counter::MappedOperations, 1);

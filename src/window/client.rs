@@ -3,8 +3,8 @@
 use super::error::Error;
 use super::exposure::{Exposures, WindowServer};
 use super::kernel::Library;
+use super::replies::{Addressees, ReplyHandler};
 use super::request::Request;
-use super::target::{ReplyHandler, Targets};
 use crate::engine::{Engine, Local};
 use crate::mem::{Arena, SharedFile};
 use crate::proto::wire::Name;
@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 pub struct Windows {
     pub(super) engine: Arc<Engine>,
     pub(super) library: Arc<dyn Library>,
-    pub(super) targets: Targets,
+    pub(super) addressees: Addressees,
     pub(super) exposures: Exposures,
     arena: OnceLock<Option<Arena>>,
     /// Those of the neighbours that have shared an allocated window with us.
@@ -24,15 +24,15 @@ pub struct Windows {
 
 impl Windows {
     pub fn new(engine: Arc<Engine>, library: Arc<dyn Library>) -> Arc<Self> {
-        let targets = Arc::new(
+        let addressees = Arc::new(
             engine.with_first_context(|first| Local::new(first.held(), Default::default())),
         );
         let exposures =
             Arc::new(engine.service().hold(|held| Local::new(held, Default::default())));
         let server = WindowServer { exposures: exposures.clone(), library: library.clone() };
-        engine.register_channels(ReplyHandler(targets.clone()), server);
+        engine.register_channels(ReplyHandler(addressees.clone()), server);
         let (arena, arenas) = Default::default();
-        Arc::new(Self { engine, library, targets, exposures, arena, arenas })
+        Arc::new(Self { engine, library, addressees, exposures, arena, arenas })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -41,7 +41,16 @@ impl Windows {
 
     /// `complete` runs on a thread of the program, perhaps inside the engine, which it must not call.
     pub fn request(&self, complete: impl Fn(Option<&Error>) + Send + Sync + 'static) -> Request {
-        Request::new(Box::new(complete), self.engine.watch_losses())
+        Request::new(Box::new(complete), self.engine.watch_losses_until_dropped())
+    }
+
+    /// Returns how many things happened in the engine.
+    #[inline(never)]
+    pub(super) fn poll(&self, with_library: bool) -> u32 {
+        if with_library {
+            self.library.progress();
+        }
+        self.engine.progress()
     }
 
     /// `None` if nobody could map it.

@@ -4,7 +4,9 @@ use super::client::Windows;
 use super::error::{Error, Result};
 use super::exposure::Exposure;
 use super::memory::Memory;
-use super::origin::{Members, State, Window};
+use super::origin::Window;
+use super::state::{Members, State};
+use super::target::Target;
 use crate::engine::{Counter, Exposed, Local, Registration};
 use crate::mem::BufferMut;
 use crate::proto::wire::Name;
@@ -84,12 +86,22 @@ impl Windows {
         let near = offers.iter().filter(|other| is_near(other));
         self.arenas.lock().extend(near.map(|o| (Name { job: o.job, rank: o.rank }, o.arena)));
         let state = self.engine.with_first_context(|first| {
-            first.held().counters().add(Counter::Windows, 1);
-            Local::new(first.held(), State { members, ..State::default() })
+            first.counters().add(Counter::Windows, 1);
+            Local::new(first.held(), State { targets: members, ..State::default() }).into()
         });
         let (client, ranks, is_all_mapped) =
             (self.clone(), offers.len(), offers.iter().all(is_near));
-        Ok(Window { state, client, own, registration, rank, ranks, is_dynamic, is_all_mapped })
+        Ok(Window {
+            engine: self.engine.clone(),
+            state,
+            client,
+            own,
+            registration,
+            rank,
+            ranks,
+            is_dynamic,
+            is_all_mapped,
+        })
     }
 
     fn withdraw(&self, registration: Box<Registration>) {
@@ -121,21 +133,20 @@ impl Window {
     pub fn free(self, has_finished: bool) -> Result {
         let outcome = if has_finished { Ok(()) } else { self.end_epochs().and(self.barrier()) };
         let scopes: Vec<_> = self.locked(|locked| {
-            let retire = |number| {
-                let target = &mut locked.targets[number];
-                let scope = target.direct.scope.take();
-                target.memory = None;
+            let mut addressees = self.client.addressees.borrow_mut(locked.context.held());
+            let retire = |target: Box<Target>| {
                 // A reply that is still on its way must not find another target under this number.
-                if target.is_idle() {
-                    locked.targets.remove(number);
+                match target.is_idle() {
+                    true => _ = addressees.remove(target.envelope.target as usize),
+                    false => addressees[target.envelope.target as usize] = None,
                 }
-                scope.and_then(Arc::into_inner)
+                target.direct.scope.and_then(Arc::into_inner)
             };
-            locked.state.members.touched().filter_map(retire).collect()
+            std::mem::take(&mut locked.state.targets).into_targets().filter_map(retire).collect()
         });
         // Their errors have been returned already.
         for scope in scopes.into_iter().filter(|_| !has_finished) {
-            _ = self.client.engine.close_scope(scope);
+            _ = self.engine.close_scope(scope);
         }
         self.client.withdraw(self.registration);
         outcome

@@ -15,12 +15,12 @@ impl Window {
     /// Starts a put or a get for each stretch that is contiguous on both sides.
     pub(super) fn start_direct(
         &self,
-        number: usize,
         offset: u64,
         access: &Access,
         layouts: &Layouts,
         request: Option<Request>,
     ) -> Result {
+        let rank = access.rank;
         let (Access { kernel, size, from, into, .. }, mut done) = (access, 0);
         let local = if kernel.fetches() { &layouts.into } else { &layouts.from };
         self.wait(|locked| {
@@ -33,12 +33,12 @@ impl Window {
                     false => Operation::Put(from.part(near, len)),
                 };
                 let completion = request.clone().map(|request| {
-                    let peer = locked.targets[number].peer.clone();
+                    let peer = locked.state.targets[rank].peer.clone();
                     Completion::new(move |status| {
                         status.unwrap_or_else(|why| request.fail(*claim(&peer, why.clone().into())))
                     })
                 });
-                if !locked.start(number, operation, offset + far as u64, completion)? {
+                if !locked.start(rank, operation, offset + far as u64, completion)? {
                     return Ok(false);
                 }
                 done += len;
@@ -49,16 +49,16 @@ impl Window {
 
     /// Waits for them. Their end means that they are visible at the target.
     #[inline(always)]
-    pub(super) fn flush_direct(&self, number: usize) -> Result {
+    pub(super) fn flush_direct(&self, rank: usize) -> Result {
         let unflushed = self.locked(|locked| {
-            let direct = &locked.targets[number].direct;
+            let direct = &locked.state.targets[rank].direct;
             (direct.flushed < direct.started).then(|| (direct.scope.clone(), direct.started))
         });
         let Some((Some(scope), started)) = unflushed else { return Ok(()) };
-        let _watch = self.client.engine.watch_losses();
-        let outcome = self.client.engine.flush(&scope);
+        let _watch = self.engine.watch_losses();
+        let outcome = self.engine.flush(&scope);
         self.locked(|locked| {
-            let target = &mut locked.targets[number];
+            let target = &mut locked.state.targets[rank];
             target.direct.flushed = started.max(target.direct.flushed);
             outcome.map_err(|error| claim(&target.peer, error))
         })
@@ -67,16 +67,15 @@ impl Window {
     /// Does one word after the other, and waits for each, which keeps them in order.
     pub(super) fn run_native_atomics(
         &self,
-        number: usize,
         offset: u64,
         access: &Access,
         layouts: &Layouts,
     ) -> Result {
-        let Access { kernel, size, from, into, .. } = access;
+        let (Access { kernel, size, from, into, .. }, rank) = (access, access.rank);
         for done in (0..*size).step_by(WORD) {
             let operand = |index| read_word(&layouts.from, from.buffer(), done + index * WORD);
             let offset = offset + layouts.target.part(done, WORD).0 as u64;
-            let run = |op, operand| self.native_atomic(number, offset, op, operand);
+            let run = |op, operand| self.native_atomic(rank, offset, op, operand);
             let old = match kernel.reduction().map(|how| how.operator) {
                 None => run(AtomicOp::CompareSwap(operand(1)), operand(0))?,
                 Some(Operator::NoOp) => run(AtomicOp::Add, 0)?,
@@ -90,12 +89,7 @@ impl Window {
                     loop {
                         let mut new = guess.to_ne_bytes();
                         let word = [new.as_mut_slice().into()].into_iter();
-                        kernel.apply(
-                            word,
-                            operand[..].into(),
-                            Buffer::EMPTY,
-                            &*self.client.library,
-                        );
+                        kernel.apply(word, operand[..].into(), Buffer::EMPTY, &self.client.library);
                         match run(AtomicOp::CompareSwap(guess), u64::from_ne_bytes(new))? {
                             old if old == guess => break old,
                             old => guess = old,
@@ -110,12 +104,12 @@ impl Window {
         Ok(())
     }
 
-    fn native_atomic(&self, number: usize, offset: u64, op: AtomicOp, operand: u64) -> Result<u64> {
+    fn native_atomic(&self, rank: usize, offset: u64, op: AtomicOp, operand: u64) -> Result<u64> {
         let (atomic, mut old) = (Atomic { op, width: Width::Bits64, operand }, [0; WORD]);
         // SAFETY: the flush returns only once the operation has ended, well or not.
         let operation = Operation::Atomic(atomic, unsafe { Lent::new(old.as_mut_slice().into()) });
-        self.locked(|locked| locked.start(number, operation, offset, None))?;
-        self.flush_direct(number)?;
+        self.locked(|locked| locked.start(rank, operation, offset, None))?;
+        self.flush_direct(rank)?;
         Ok(u64::from_ne_bytes(old))
     }
 }
@@ -124,12 +118,12 @@ impl Locked<'_> {
     /// False if the engine has no room, which it always has for an atomic.
     fn start(
         &mut self,
-        number: usize,
+        rank: usize,
         operation: Operation,
         offset: u64,
         completion: Option<Completion>,
     ) -> Result<bool> {
-        let (target, engine) = (&mut self.targets[number], &self.window.client.engine);
+        let (target, engine) = (&mut self.state.targets[rank], &self.window.engine);
         let scope = target.direct.scope.get_or_insert_with(|| Arc::new(engine.open_scope()));
         let transfer =
             Transfer { operation, address: target.handle.base + offset, handle: &target.handle };

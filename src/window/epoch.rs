@@ -111,10 +111,20 @@ impl Epoch {
     }
 
     #[inline]
+    pub fn is_closed(&self) -> bool {
+        matches!(self.access, Access::None | Access::Fenced)
+    }
+
+    #[inline]
+    pub fn is_passive(&self) -> bool {
+        self.has_locks() || self.has_locked_all()
+    }
+
+    #[inline]
     pub fn check_passive(&self) -> Result {
-        match self.access {
-            Access::Locks(_) | Access::LockAll { .. } => Ok(()),
-            _ => Error::NotBegun("MPI_Win_lock or MPI_Win_lock_all").raise(),
+        match self.is_passive() {
+            true => Ok(()),
+            false => Error::NotBegun("MPI_Win_lock or MPI_Win_lock_all").raise(),
         }
     }
 

@@ -13,6 +13,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
+/// Up to this many fetched bytes take a detour through the stack, and not through the open frame.
+const SHORT_REPLY: usize = 24;
+
 /// By the window's number.
 pub type Exposures = Arc<Local<FxHashMap<u32, Arc<Exposure>>>>;
 
@@ -53,7 +56,7 @@ impl Exposure {
     }
 
     /// Takes note of a request that only tells something.
-    #[inline]
+    #[inline(always)]
     pub fn note(&self, request: Request) {
         match request {
             Request::Post { rank } => *self.posts.lock().entry(rank).or_default() += 1,
@@ -80,48 +83,69 @@ impl Server for WindowServer {
     fn serve(&self, held: Held, frame: &[u8], replies: &Channel) -> Result<usize, Malformed> {
         let (exposures, mut requests) = (self.exposures.borrow_mut(held), Requests::of(frame));
         let (mut accesses, mut last) = (0, (0, None));
-        while let Some(Received { envelope, request, wants_reply, data }) =
-            requests.next_request()?
-        {
-            let Envelope { window, target } = envelope;
-            if last.0 != window {
-                last = (window, exposures.get(&window));
-            }
-            // Only a rank that is ending frees a window without its peers, and they need no answer then.
-            let Some(exposure) = last.1 else { continue };
-            let reply =
-                |reply: Reply| replies.append(Reply::LONGEST, |to| reply.append(target, to));
-            match request {
-                Request::Access { action, offset, blocks } => {
-                    accesses += 1;
-                    if !self.access(exposure, (action, offset, blocks), data, (target, replies))? {
-                        let (len, answers) =
-                            (blocks.extent() as u64, wants_reply || action.fetches());
-                        reply(Reply::Refused { offset, len, answers });
-                        continue;
+        while !requests.is_at_end() {
+            requests.handle_next(
+                #[inline(always)]
+                |received, rest| {
+                    if last.0 != received.envelope.window {
+                        last = (received.envelope.window, exposures.get(&received.envelope.window));
                     }
-                    if action.fetches() {
-                        continue;
-                    }
-                }
-                Request::Lock { lock, .. } if exposure.memory.try_lock(lock) => {
-                    reply(Reply::Granted)
-                }
-                Request::Lock { guarded, .. } => {
-                    reply(Reply::Busy);
-                    requests.skip(guarded)?;
-                }
-                _ => exposure.note(request),
-            }
-            if wants_reply {
-                reply(Reply::Done(&[]));
-            }
+                    accesses += usize::from(matches!(received.request, Request::Access { .. }));
+                    // Only a rank that is ending frees a window without its peers, and they need no answer then.
+                    let Some(exposure) = last.1 else { return Ok(()) };
+                    self.handle(exposure, received, rest, replies)
+                },
+            )?;
         }
         Ok(accesses)
     }
 }
 
+#[inline(never)]
+fn append_reply(replies: &Channel, target: u32, reply: Reply) {
+    replies.append(Reply::LONGEST, |frame| reply.append(target, frame));
+}
+
 impl WindowServer {
+    #[inline(always)]
+    fn handle(
+        &self,
+        exposure: &Exposure,
+        Received { envelope: Envelope { target, .. }, request, wants_reply, data }: Received,
+        rest: &mut Requests,
+        replies: &Channel,
+    ) -> Result<(), Malformed> {
+        match request {
+            Request::Access { action, offset, blocks } => {
+                if !self.access(
+                    exposure,
+                    (action, offset, blocks),
+                    data,
+                    (target, replies, rest.is_at_end()),
+                )? {
+                    let (len, answers) = (blocks.extent() as u64, wants_reply || action.fetches());
+                    append_reply(replies, target, Reply::Refused { offset, len, answers });
+                    return Ok(());
+                }
+                if action.fetches() {
+                    return Ok(());
+                }
+            }
+            Request::Lock { lock, .. } if exposure.memory.try_lock(lock) => {
+                append_reply(replies, target, Reply::Granted)
+            }
+            Request::Lock { guarded, .. } => {
+                append_reply(replies, target, Reply::Busy);
+                rest.skip(guarded)?;
+            }
+            _ => exposure.note(request),
+        }
+        if wants_reply && !(rest.is_at_end() && replies.try_send(&Reply::done(target, 0))) {
+            append_reply(replies, target, Reply::Done(&[]));
+        }
+        Ok(())
+    }
+
     /// Also sends what it fetches. False if it lies outside the window.
     #[inline(always)]
     fn access(
@@ -129,15 +153,23 @@ impl WindowServer {
         exposure: &Exposure,
         (action, offset, blocks): (Action, u64, Strided),
         data: &[u8],
-        (target, replies): (u32, &Channel),
+        (target, replies, is_last): (u32, &Channel, bool),
     ) -> Result<bool, Malformed> {
         let kernel = Kernel::of(action).ok_or(Malformed::Field("operation"))?;
         let Some(reach) = exposure.memory.reach(offset, blocks) else { return Ok(false) };
-        let (len, library) = (blocks.size(), &*self.library);
+        let (len, library) = (blocks.size(), &self.library);
         if !action.fetches() {
             reach.apply(kernel, data.into(), Buffer::EMPTY, library);
         } else if len > replies.max_record() - Reply::HEAD {
             return Err(Malformed::Field("length"));
+        } else if len <= SHORT_REPLY {
+            let mut reply = [0; Reply::HEAD + SHORT_REPLY];
+            let (reply, head) = (&mut reply[..Reply::HEAD + len], Reply::done(target, len));
+            reply[..Reply::HEAD].copy_from_slice(&head);
+            reach.apply(kernel, data.into(), (&mut reply[Reply::HEAD..]).into(), library);
+            if !(is_last && replies.try_send(reply)) {
+                replies.append(reply.len(), |frame| Buffer::from(&*reply).append_to(frame));
+            }
         } else {
             replies.write(Reply::HEAD + len, |mut reply| {
                 reply.take(Reply::HEAD).write(&Reply::done(target, len));

@@ -1,8 +1,8 @@
 //! What an access does to each block of its target.
 
-use super::error::{Error, Result};
 use crate::mem::{self, Buffer, BufferMut, Combine, Element, Operator};
 use crate::proto::wire::window::{Action, Reduction};
+use std::sync::Arc;
 
 /// The MPI library around the windows.
 pub trait Library: Send + Sync {
@@ -34,31 +34,35 @@ impl Kernel {
     pub const GET: Self = Self { action: Action::Get, write: Write::Nothing, is_on_words: false };
     pub(super) const CHECK: Self = Self { action: Action::Check, ..Self::GET };
 
+    /// `None` if the type lacks the operation.
     #[inline(always)]
-    pub fn accumulate(how: Reduction, fetches: bool) -> Result<Self> {
+    pub fn accumulate(how: Reduction, fetches: bool) -> Option<Self> {
         let Reduction { operator, element, size } = how;
         let write = match operator {
             Operator::NoOp => Write::Nothing,
             Operator::Replace if element != Element::ShortPair => Write::Copy,
             _ => match mem::combine(operator, element, size.into()) {
                 Some(combine) => Write::Combine(combine),
-                None => by_library(how)?,
+                None => is_by_library(how).then_some(Write::ByLibrary)?,
             },
         };
         let action = if fetches { Action::GetAccumulate(how) } else { Action::Accumulate(how) };
-        Ok(Self { action, write, is_on_words: is_word(element, size) })
+        Some(Self { action, write, is_on_words: is_word(element, size) })
+    }
+
+    /// The same, for an operation that [`mem::combine`] has given.
+    #[inline(always)]
+    pub fn combining(how: Reduction, combine: Combine, fetches: bool) -> Self {
+        let action = if fetches { Action::GetAccumulate(how) } else { Action::Accumulate(how) };
+        Self { action, write: Write::Combine(combine), is_on_words: is_word(how.element, how.size) }
     }
 
     /// It compares bytes, so it also takes a float of up to 8.
-    #[inline]
-    pub fn compare_swap(element: Element, size: u8) -> Result<Self> {
-        match (element, size) {
-            (Element::Signed | Element::Unsigned | Element::Logical, _)
-            | (Element::Float, ..=8) => {
-                Ok(Self { is_on_words: is_word(element, size), ..Self::COMPARE_SWAP })
-            }
-            _ => Error::Type("the datatype does not have compare-and-swap").raise(),
-        }
+    #[inline(always)]
+    pub fn compare_swap(element: Element, size: u8) -> Option<Self> {
+        let is_integer = matches!(element, Element::Signed | Element::Unsigned | Element::Logical);
+        (is_integer || (element == Element::Float && size <= 8))
+            .then_some(Self { is_on_words: is_word(element, size), ..Self::COMPARE_SWAP })
     }
 
     const COMPARE_SWAP: Self =
@@ -71,7 +75,7 @@ impl Kernel {
             Action::Put => Some(Self::PUT),
             Action::Get => Some(Self::GET),
             Action::Accumulate(how) | Action::GetAccumulate(how) => {
-                Self::accumulate(how, action.fetches()).ok()
+                Self::accumulate(how, action.fetches())
             }
             Action::CompareSwap => Some(Self::COMPARE_SWAP),
             Action::Check => Some(Self::CHECK),
@@ -86,6 +90,14 @@ impl Kernel {
     #[inline(always)]
     pub fn sends(self) -> bool {
         self.action.operands() > 0
+    }
+
+    /// The bytes that it sends, and those that it fetches, for `len` of the target's.
+    #[inline(always)]
+    pub fn lengths(self, len: usize) -> (usize, usize) {
+        let operands =
+            if matches!(self.write, Write::Combine(_)) { 1 } else { self.action.operands() };
+        (len * operands, if self.fetches() { len } else { 0 })
     }
 
     #[inline(always)]
@@ -114,17 +126,26 @@ impl Kernel {
         blocks: impl Iterator<Item = BufferMut<'a>> + Clone,
         mut data: Buffer,
         mut fetched: BufferMut,
-        library: &dyn Library,
+        library: &Arc<dyn Library>,
     ) {
+        // Plain loops, because `for_each` would stay a call.
         if !fetched.is_empty() {
             let mut rest = fetched;
-            blocks.clone().for_each(|block| rest.take(block.len()).copy_from(block));
+            for block in blocks.clone() {
+                rest.take(block.len()).copy_from(block);
+            }
         }
         match self.write {
             Write::Nothing => {}
-            Write::Copy => blocks.for_each(|block| block.put_from(data.take(block.len()))),
+            Write::Copy => {
+                for block in blocks {
+                    block.put_from(data.take(block.len()));
+                }
+            }
             Write::Combine(combine) => {
-                blocks.for_each(|block| combine(block, data.take(block.len())))
+                for block in blocks {
+                    combine(block, data.take(block.len()));
+                }
             }
             Write::ByLibrary => {
                 let how = self.reduction().expect("it is one");
@@ -146,30 +167,14 @@ fn is_word(element: Element, size: u8) -> bool {
 }
 
 #[cold]
-fn by_library(Reduction { operator, element, size }: Reduction) -> Result<Write> {
+fn is_by_library(Reduction { operator, element, size }: Reduction) -> bool {
     use Operator::*;
-    match (element, size, operator) {
+    matches!(
+        (element, size, operator),
         (Element::Float, 2 | 16, Sum | Product | Min | Max)
-        | (Element::LongDouble, _, Sum | Product | Min | Max)
-        | (Element::Complex, 4 | 32, Sum | Product)
-        | (Element::LongDoubleComplex, _, Sum | Product)
-        | (Element::LongDoublePair, _, MinLocation | MaxLocation) => Ok(Write::ByLibrary),
-        _ => Error::Operation(match operator {
-            Sum => "MPI_SUM",
-            Min => "MPI_MIN",
-            Max => "MPI_MAX",
-            Product => "MPI_PROD",
-            LogicalAnd => "MPI_LAND",
-            LogicalOr => "MPI_LOR",
-            LogicalXor => "MPI_LXOR",
-            BitAnd => "MPI_BAND",
-            BitOr => "MPI_BOR",
-            BitXor => "MPI_BXOR",
-            MinLocation => "MPI_MINLOC",
-            MaxLocation => "MPI_MAXLOC",
-            Replace => "MPI_REPLACE",
-            NoOp => "MPI_NO_OP",
-        })
-        .raise(),
-    }
+            | (Element::LongDouble, _, Sum | Product | Min | Max)
+            | (Element::Complex, 4 | 32, Sum | Product)
+            | (Element::LongDoubleComplex, _, Sum | Product)
+            | (Element::LongDoublePair, _, MinLocation | MaxLocation)
+    )
 }

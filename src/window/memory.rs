@@ -110,7 +110,7 @@ impl Memory {
 
     /// A shared lock is granted whenever no exclusive one is held. If it waited behind one that is only
     /// wanted, two ranks that lock all and touch targets in opposite orders could deadlock.
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(&self, lock: Lock) -> bool {
         let take = |holders| match lock {
             Lock::Shared => (holders != EXCLUSIVE).then(|| holders + 1),
@@ -152,6 +152,35 @@ impl Memory {
         Ok(())
     }
 
+    /// `None` unless the window has these bytes for as long as it lives, which a dynamic one never does.
+    #[inline(always)]
+    pub fn block(&self, offset: u64, len: usize) -> Option<BufferMut<'_>> {
+        if offset > self.len as u64 || len > self.len - offset as usize {
+            return None;
+        }
+        Some(self.buffer().slice(offset as usize, len))
+    }
+
+    /// See [`Kernel::apply`]. The blocks are this window's.
+    #[inline(always)]
+    pub fn apply<'a>(
+        &self,
+        kernel: Kernel,
+        blocks: impl Iterator<Item = BufferMut<'a>> + Clone,
+        data: Buffer,
+        fetched: BufferMut,
+        library: &Arc<dyn Library>,
+    ) {
+        let lock = &self.locks().accumulate;
+        if kernel.is_atomic() && lock.swap(1, Acquire) != 0 {
+            wait_for(lock);
+        }
+        kernel.apply(blocks, data, fetched, library);
+        if kernel.is_atomic() {
+            lock.store(0, Release);
+        }
+    }
+
     /// `None` if a block is not wholly in the window.
     #[inline(always)]
     pub fn reach(&self, offset: u64, blocks: Strided) -> Option<Reach<'_>> {
@@ -188,17 +217,17 @@ impl Attached {
 impl Reach<'_> {
     /// See [`Kernel::apply`].
     #[inline(always)]
-    pub fn apply(&self, kernel: Kernel, data: Buffer, fetched: BufferMut, library: &dyn Library) {
-        let (start, blocks, lock) = (self.start, self.blocks, &self.memory.locks().accumulate);
+    pub fn apply(
+        &self,
+        kernel: Kernel,
+        data: Buffer,
+        fetched: BufferMut,
+        library: &Arc<dyn Library>,
+    ) {
+        let (start, blocks) = (self.start, self.blocks);
         // SAFETY: each block was checked to be in the window.
         let block = |at| unsafe { BufferMut::new(start.add(at * blocks.stride()), blocks.block()) };
-        if kernel.is_atomic() && lock.swap(1, Acquire) != 0 {
-            wait_for(lock);
-        }
-        kernel.apply((0..blocks.count()).map(block), data, fetched, library);
-        if kernel.is_atomic() {
-            lock.store(0, Release);
-        }
+        self.memory.apply(kernel, (0..blocks.count()).map(block), data, fetched, library);
     }
 }
 

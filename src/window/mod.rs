@@ -5,6 +5,7 @@
 //! service carries out, and so does all synchronisation.
 
 mod access;
+mod active;
 mod client;
 mod create;
 mod direct;
@@ -14,9 +15,12 @@ mod exposure;
 mod kernel;
 mod memory;
 mod origin;
+mod passive;
+mod replies;
 mod request;
 mod settle;
-mod sync;
+mod short;
+mod state;
 mod target;
 mod transfer;
 
@@ -27,4 +31,5 @@ pub use kernel::{Kernel, Library};
 pub use origin::Window;
 pub use request::Request;
 pub use settle::Level;
+pub use short::Short;
 pub use transfer::{Access, Layouts};

@@ -2,6 +2,7 @@
 
 use super::error::Error;
 use crate::engine::LossWatch;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 type Complete = Box<dyn Fn(Option<&Error>) + Send + Sync>;
@@ -13,11 +14,11 @@ pub struct Request(Arc<Inner>);
 struct Inner {
     complete: Complete,
     error: OnceLock<Error>,
-    _watch: LossWatch,
+    _watch: LossWatch<Arc<AtomicUsize>>,
 }
 
 impl Request {
-    pub(super) fn new(complete: Complete, watch: LossWatch) -> Self {
+    pub(super) fn new(complete: Complete, watch: LossWatch<Arc<AtomicUsize>>) -> Self {
         Self(Arc::new(Inner { complete, error: OnceLock::new(), _watch: watch }))
     }
 

@@ -33,15 +33,33 @@ impl Target {
         }
     }
 
+    /// Whether it is mapped and open, and so at every level but for its lock.
+    #[inline(always)]
+    pub fn is_settled_by_cpu(&self) -> bool {
+        self.gate == Gate::Open && self.memory.is_some() && !self.has_native_atomics
+    }
+
     #[inline]
     fn is_settled_by_requests(&self, level: Level) -> bool {
         let needs_unlock = level == Level::Unlocked && self.lock.is_some();
         !self.is_dirty && !needs_unlock && self.is_idle() && !self.has_refusal()
     }
 
+    /// Takes it out of its epoch, and releases its lock if it is mapped.
+    #[inline(always)]
+    pub fn close(&mut self) {
+        match (self.gate, self.lock, &self.memory) {
+            (Gate::Open, Some(lock), Some(memory)) => memory.unlock(lock),
+            // Later loads must not overtake its stores. With locks, taking the next sees to that.
+            (_, None, Some(_)) => fence(SeqCst),
+            _ => {}
+        }
+        self.end_epoch();
+    }
+
     /// Sends what makes the target reach `level`, and returns how many answers that takes. `None` while
     /// another thread asks for the lock.
-    #[inline]
+    #[inline(always)]
     fn send_for(&mut self, context: &Context, level: Level) -> Result<Option<u64>> {
         if self.memory.is_some() {
             return Ok(Some(0));
@@ -51,10 +69,8 @@ impl Target {
         match (level, self.lock) {
             _ if self.gate == Gate::Asked => return Ok(None),
             (Level::Local, _) => {}
-            (Level::Unlocked, Some(lock)) => {
-                self.signal(&channel, wire::Request::Unlock(lock), true)
-            }
-            _ if self.is_dirty => self.signal(&channel, wire::Request::Flush, true),
+            (Level::Unlocked, Some(lock)) => self.ask(&channel, wire::Request::Unlock(lock)),
+            _ if self.is_dirty => self.ask(&channel, wire::Request::Flush),
             _ => {}
         }
         channel.send(SendMode::Now);
@@ -62,78 +78,102 @@ impl Target {
     }
 }
 
+/// How far a call has come with one target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Unasked,
+    /// The target has to answer this many requests.
+    Asked(u64),
+    /// The engine's own operations have to end: before the unlock is sent, or at last.
+    Direct {
+        is_last: bool,
+    },
+    Settled,
+}
+
 impl Locked<'_> {
-    /// Releases the lock of a mapped target, and takes the target out of its epoch.
-    #[inline]
-    pub fn close(&mut self, number: usize) {
-        let target = &mut self.targets[number];
-        if let (Gate::Open, Some(lock), Some(memory)) = (target.gate, target.lock, &target.memory) {
-            memory.unlock(lock);
+    /// Does what needs no waiting.
+    #[inline(always)]
+    fn advance(&mut self, rank: usize, level: Level, stage: Stage) -> Result<Stage> {
+        let target = &mut self.state.targets[rank];
+        let has_direct = target.direct.flushed < target.direct.started;
+        let answers = match stage {
+            Stage::Unasked if target.is_settled(level) => return Ok(Stage::Settled),
+            // The unlock must not overtake them.
+            Stage::Unasked if level == Level::Unlocked && has_direct => {
+                return Ok(Stage::Direct { is_last: false });
+            }
+            Stage::Unasked => match target.send_for(self.context, level)? {
+                Some(answers) => answers,
+                None => return Ok(stage),
+            },
+            Stage::Asked(answers) => answers,
+            _ => return Ok(stage),
+        };
+        if target.memory.is_none() {
+            target.check()?;
         }
-        target.end_epoch();
+        // Another thread may have ended the epoch meanwhile, and so has waited for the same.
+        let is_open = matches!(target.gate, Gate::Open | Gate::Closed)
+            || target.open_gate(self.context, &self.window.own)?;
+        if !is_open || target.answered() < answers {
+            return Ok(Stage::Asked(answers));
+        }
+        target.is_stale &= level == Level::Local;
+        target.take_refusal()?;
+        Ok(if has_direct { Stage::Direct { is_last: true } } else { Stage::Settled })
     }
 }
 
 impl Window {
     /// For a target in an epoch. Unless that ends, the target's lock is held afterwards.
-    pub(super) fn settle(&self, number: usize, level: Level) -> Result {
-        self.ask(number, level)?
-            .map_or(Ok(()), |answers| self.await_answers(number, level, answers))
+    pub(super) fn settle(&self, rank: usize, level: Level) -> Result {
+        self.settle_from(rank, level, Stage::Unasked)
     }
 
-    /// The same for several. It returns the first error, and still waits for the others.
-    pub(super) fn settle_all(&self, numbers: &[usize], level: Level) -> Result {
-        if let [number] = numbers {
-            return self.settle(*number, level);
+    #[inline(never)]
+    fn settle_from(&self, rank: usize, level: Level, mut stage: Stage) -> Result {
+        loop {
+            match stage {
+                Stage::Settled => return Ok(()),
+                Stage::Direct { is_last: true } => return self.flush_direct(rank),
+                Stage::Direct { is_last: false } => {
+                    stage = self.flush_direct(rank).map(|()| Stage::Unasked)?
+                }
+                Stage::Unasked | Stage::Asked(_) => self.wait(
+                    #[inline(always)]
+                    |locked| {
+                        stage = locked.advance(rank, level, stage)?;
+                        Ok(!matches!(stage, Stage::Unasked | Stage::Asked(_)))
+                    },
+                )?,
+            }
         }
-        let asked: Vec<_> = numbers.iter().map(|&number| self.ask(number, level)).collect();
-        let wait = |(&number, asked): (_, Result<Option<u64>>)| {
-            asked?.map_or(Ok(()), |answers| self.await_answers(number, level, answers))
-        };
-        numbers.iter().zip(asked).map(wait).fold(Ok(()), Result::and)
     }
 
-    /// `None` if there is nothing to wait for.
+    /// Has `finish` wait for the targets of the epoch, and then takes them out of it.
     #[inline]
-    fn ask(&self, number: usize, level: Level) -> Result<Option<u64>> {
-        // The unlock must not overtake what the engine carries.
-        if level == Level::Unlocked {
-            self.flush_direct(number)?;
+    pub(super) fn with_active(&self, finish: impl FnOnce(&[usize]) -> Result) -> Result {
+        let mut active = self.locked(|locked| std::mem::take(&mut locked.state.active));
+        let outcome = finish(&active);
+        self.locked(|locked| {
+            active.drain(..).for_each(|rank| locked.state.targets[rank].close());
+            // Its room is kept for the next epoch.
+            active.append(&mut locked.state.active);
+            locked.state.active = active;
+        });
+        outcome
+    }
+
+    /// [Settles](Self::settle) several. It returns the first error, and still waits for the others.
+    pub(super) fn settle_all(&self, ranks: &[usize], level: Level) -> Result {
+        if let [rank] = ranks {
+            return self.settle(*rank, level);
         }
-        let mut answers = None;
-        self.wait(|locked| {
-            let target = &mut locked.targets[number];
-            if target.gate != Gate::Open && target.is_settled(level) {
-                return Ok(true);
-            }
-            answers = target.send_for(locked.context, level)?;
-            if answers.is_some() {
-                target.open_gate(locked.context, &self.own)?;
-            }
-            Ok(answers.is_some())
-        })?;
-        Ok(answers)
-    }
-
-    #[inline]
-    fn await_answers(&self, number: usize, level: Level, answers: u64) -> Result {
-        let mut has_direct = false;
-        self.wait(|locked| {
-            let target = &mut locked.targets[number];
-            if target.memory.is_none() {
-                target.check()?;
-            }
-            // Another thread may have ended the epoch meanwhile, and so has waited for the same.
-            let is_open =
-                target.gate == Gate::Closed || target.open_gate(locked.context, &self.own)?;
-            if !is_open || target.answered() < answers {
-                return Ok(false);
-            }
-            target.is_stale &= level == Level::Local;
-            has_direct = target.direct.flushed < target.direct.started;
-            target.take_refusal().map(|()| true)
-        })?;
-        fence(SeqCst);
-        if has_direct { self.flush_direct(number) } else { Ok(()) }
+        let stages: Vec<_> = self.locked(|locked| {
+            ranks.iter().map(|&at| locked.advance(at, level, Stage::Unasked)).collect()
+        });
+        let wait = |(&rank, stage): (_, Result<_>)| self.settle_from(rank, level, stage?);
+        ranks.iter().zip(stages).map(wait).fold(Ok(()), Result::and)
     }
 }

@@ -4,10 +4,10 @@ use super::error::{Error, Result};
 use super::exposure::Exposure;
 use super::memory::Memory;
 use super::request::Request;
-use crate::engine::{self, Channel, Context, Held, Local, Peer, Requester, Rma, Scope, SendMode};
+use crate::engine::{self, Channel, Context, Peer, Rma, Scope, SendMode};
 use crate::mem::{Buffer, Combine, Layout, LentMut};
-use crate::proto::wire::window::{self as wire, Encoded, Envelope, Lock, Reply};
-use crate::proto::wire::{Handle, Malformed, Name};
+use crate::proto::wire::window::{self as wire, Encoded, Envelope, Lock, Offer, Reply};
+use crate::proto::wire::{Handle, Malformed};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,9 +22,6 @@ const MAX_GUARDED: usize = 32 << 10;
 const RETRY: [Duration; 2] = [Duration::from_micros(1), Duration::from_micros(256)];
 /// What a peer sent before it ended may come after the news of its end, on another connection.
 const LAST_WORDS: Duration = Duration::from_millis(100);
-
-/// Those of all windows, by the number that replies quote.
-pub type Targets = Arc<Local<Slab<Target>>>;
 
 /// What stands between an operation and its target. An epoch takes it from `Closed` to one of the other
 /// states, and its end takes it back.
@@ -72,7 +69,7 @@ pub struct Target {
     pub asked: u64,
     pub last_fetch: u64,
     pub fetches: Slab<Fetch>,
-    envelope: Envelope,
+    pub envelope: Envelope,
     awaited: VecDeque<Awaited>,
     credits_used: usize,
     guarded: Vec<u8>,
@@ -109,7 +106,15 @@ pub struct Fetch {
 }
 
 impl Target {
-    pub fn new(number: usize, rank: usize, peer: Arc<Peer>, handle: Handle, unit: isize) -> Self {
+    /// Replies quote its `number`.
+    pub fn new(
+        number: usize,
+        rank: usize,
+        peer: Arc<Peer>,
+        offer: &Offer,
+        memory: Option<Arc<Memory>>,
+    ) -> Self {
+        let handle = offer.handle;
         Self {
             gate: Gate::Closed,
             lock: None,
@@ -122,9 +127,9 @@ impl Target {
             },
             peer,
             handle,
-            unit,
-            memory: None,
-            has_native_atomics: false,
+            unit: offer.unit as isize,
+            memory,
+            has_native_atomics: offer.flags & Offer::NATIVE_ATOMICS != 0,
             direct: Direct::default(),
             is_dirty: false,
             is_stale: false,
@@ -217,17 +222,17 @@ impl Target {
         }
     }
 
-    /// Adds a request that has no data.
-    #[inline]
-    pub fn signal(&mut self, channel: &Channel, request: wire::Request, wants_reply: bool) {
-        let encoded = self.encode(request, wants_reply);
-        // A post or a barrier belongs to no epoch of ours, so it waits for no lock.
-        if wants_reply {
-            self.append(channel, encoded.len, |frame| encoded.append_to(frame));
-            self.expect(Awaited::Bytes(LentMut::EMPTY));
-        } else {
-            channel.append(encoded.len, |frame| encoded.append_to(frame));
-        }
+    /// Adds a request that has no data, and wants an answer.
+    #[inline(always)]
+    pub fn ask(&mut self, channel: &Channel, request: wire::Request) {
+        let encoded = self.encode(request, true);
+        self.append(
+            channel,
+            encoded.len,
+            #[inline(always)]
+            |frame| encoded.append_to(frame),
+        );
+        self.expect(Awaited::Bytes(LentMut::EMPTY));
     }
 
     /// Notes that the last request will be answered.
@@ -244,6 +249,11 @@ impl Target {
     #[inline(always)]
     pub fn answered(&self) -> u64 {
         self.asked - self.awaited.len() as u64
+    }
+
+    #[inline(always)]
+    pub fn is_lost(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// Fails if the peer is lost.
@@ -288,14 +298,15 @@ impl Target {
         self.awaited.is_empty() && self.failure.is_none()
     }
 
-    #[inline]
-    fn receive(&mut self, reply: Reply) -> std::result::Result<(), Malformed> {
+    #[inline(always)]
+    pub fn receive(&mut self, reply: Reply) -> std::result::Result<(), Malformed> {
         match reply {
             _ if self.failure.is_some() => {}
             Reply::Done(fetched) => match self.take_awaited()? {
                 awaited if awaited.len() != fetched.len() => {
                     return Err(Malformed::Field("length"));
                 }
+                Awaited::Bytes(into) if into.is_empty() => {}
                 Awaited::Bytes(into) => into.buffer().write(fetched),
                 Awaited::Part { fetch, offset, len } => {
                     self.fetches[fetch].store(offset, fetched.into());
@@ -387,25 +398,5 @@ impl Fetch {
             let bytes = packed.take(run.len());
             self.replace.map_or_else(|| run.copy_from(bytes), |replace| replace(run, bytes));
         }
-    }
-}
-
-pub struct ReplyHandler(pub Targets);
-
-impl Requester for ReplyHandler {
-    #[inline]
-    fn receive(&self, held: Held, mut frame: &[u8]) -> std::result::Result<(), Malformed> {
-        let mut targets = self.0.borrow_mut(held);
-        while !frame.is_empty() {
-            let (number, reply) = Reply::decode(&mut frame)?;
-            targets.get_mut(number as usize).ok_or(Malformed::Field("target"))?.receive(reply)?;
-        }
-        Ok(())
-    }
-
-    fn lose(&self, held: Held, peer: Name, error: &Arc<engine::Error>) {
-        let mut targets = self.0.borrow_mut(held);
-        let theirs = targets.iter_mut().filter(|(_, target)| target.peer.name == peer);
-        theirs.for_each(|(_, target)| target.lose(error));
     }
 }

@@ -26,14 +26,6 @@ pub struct Layouts {
     pub lower: isize,
 }
 
-impl Layouts {
-    pub fn contiguous(access: &Access) -> Self {
-        let [from, into, target] =
-            [access.from.len(), access.into.len(), access.size].map(Layout::contiguous);
-        Self { from, into, target, lower: 0 }
-    }
-}
-
 impl Target {
     /// The offset of `extent` bytes that start `lower` bytes after a displacement. Only its owner can
     /// check that in a dynamic window.

@@ -158,7 +158,7 @@ impl Engine {
 
     /// The one context of a process that takes no locks.
     #[inline(always)]
-    pub(super) fn only_context(&self) -> Option<&Context> {
+    pub fn only_context(&self) -> Option<&Context> {
         // SAFETY: it is not locking, and cannot start to during another call of the engine.
         (!self.is_locking.load(Relaxed)).then(|| unsafe { self.first.context.assume_held() })
     }

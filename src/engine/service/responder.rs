@@ -54,15 +54,16 @@ pub fn register(worker: &Rc<Worker>, regions: Rc<RefCell<Regions>>) -> Rc<Respon
 
 impl Responder {
     /// Has `server` get the frames of all channels.
-    pub fn register_server(self: Rc<Self>, worker: &Worker, server: impl Server) {
+    pub fn register_server(self: Rc<Self>, worker: &Rc<Worker>, server: impl Server) {
+        // SAFETY: only the handler has it.
+        let held = unsafe { Held::for_handlers(worker) };
         worker.register(id::CHANNEL_REQUESTS, WHAT, move |frame| {
             let (sender, requests) =
                 SenderId::read_from_prefix(frame).map_err(|_| Malformed::Truncated)?;
             let endpoint = self.streams.borrow().get(&sender).map(|to| to.endpoint.clone());
             let (endpoint, rings) = (endpoint.ok_or(Malformed::Field("sender"))?, &self.rings);
             let replies = Channel { endpoint, id: id::CHANNEL_REPLIES, header: &[], rings };
-            // SAFETY: only the thread in the worker runs its handlers.
-            match server.serve(unsafe { Held::new(&self.counters) }, requests, &replies) {
+            match server.serve(held, requests, &replies) {
                 Ok(count) => self.counters.add(Counter::Served, count),
                 Err(why) => self.deferred.report_malformed(WHAT, Some(sender.name()), why),
             }

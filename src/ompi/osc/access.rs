@@ -67,62 +67,30 @@ impl Pending {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mca_osc_uct_access(window: &OscWindow, call: &OscAccess) -> *mut OscError {
-    let OscAccess { origin, result, target, .. } = call;
-    let is_contiguous = [origin, result, target].iter().all(|side| side.datatype.is_null());
-    window.call(
-        #[inline(always)]
-        // SAFETY: MPI's rules keep the program's buffers until the operation has completed.
-        |window| unsafe {
-            if !is_contiguous || !call.request.is_null() || accelerator::is_present() {
-                return call.start(window);
-            }
-            let kernel = call.kernel()?;
-            let size = call.size(kernel, [origin.size, result.size, target.size])?;
-            let from = Lent::new(Buffer::new(origin.start, origin.size));
-            let into = Lent::new(Buffer::new(result.start, size.min(result.size)));
-            if size < target.size || !target.start.is_null() {
-                return call.start(window);
-            }
-            let displacement = call.displacement;
-            window.access(Access {
-                kernel,
-                rank: call.rank as usize,
-                displacement,
-                size,
-                from,
-                into,
-            })
-        },
-    )
+    // SAFETY: MPI's rules keep the program's buffers until the operation has completed.
+    window.call(|window| unsafe { call.start(window) })
 }
 
 impl OscAccess {
-    #[inline(always)]
     fn kernel(&self) -> Result<Kernel> {
         let Self { kind, op: operator, element, element_size, .. } = *self;
-        let size = span_of(element, element_size.into()) as u8;
+        let (size, fetches) =
+            (span_of(element, element_size.into()) as u8, kind != OscKind::Accumulate);
         match kind {
             OscKind::Put => Ok(Kernel::PUT),
             OscKind::Get => Ok(Kernel::GET),
-            OscKind::CompareSwap => Kernel::compare_swap(element, size),
-            _ if size == 0
-                && self.target.size > 0
-                && !matches!(operator, Operator::Replace | Operator::NoOp) =>
-            {
+            OscKind::CompareSwap => Kernel::compare_swap(element, size)
+                .ok_or_else(|| Error::Type("the datatype does not have compare-and-swap").into()),
+            _ if self.target.size == 0 => Ok(if fetches { Kernel::GET } else { Kernel::PUT }),
+            _ if size == 0 && !matches!(operator, Operator::Replace | Operator::NoOp) => {
                 Error::Type("the datatypes are not all made of one predefined type").raise()
             }
-            _ if self.target.size == 0 => {
-                Ok(if kind == OscKind::Accumulate { Kernel::PUT } else { Kernel::GET })
-            }
-            _ => Kernel::accumulate(
-                Reduction { operator, element, size },
-                kind == OscKind::GetAccumulate,
-            ),
+            _ => Kernel::accumulate(Reduction { operator, element, size }, fetches)
+                .ok_or_else(|| Error::Operation(operator.name()).into()),
         }
     }
 
     /// The packed bytes that it moves. As in a message, the receiving side may have room for more.
-    #[inline(always)]
     fn size(&self, kernel: Kernel, [origin, result, target]: [usize; 3]) -> Result<usize> {
         let (from, into) = if kernel.fetches() { (target, result) } else { (origin, target) };
         if from > into {
@@ -136,7 +104,6 @@ impl OscAccess {
 
     /// # Safety
     /// The buffers stay until the operation has completed.
-    #[inline(never)]
     unsafe fn start(&self, window: &Window) -> Result {
         let request = NonNull::new(self.request)
             .map(Pending)
@@ -170,7 +137,7 @@ impl OscAccess {
         let on_device =
             [0, 1].map(|side| extents[side] > 0 && accelerator::is_on_device(starts[side].cast()));
         if on_device == [false; 2] {
-            return window.access_with(access(starts), layouts, request);
+            return window.access(access(starts), layouts, request);
         }
         // SAFETY: from the caller.
         unsafe { stage(window, (starts, on_device), access, layouts, request) }
@@ -204,7 +171,7 @@ unsafe fn stage(
         [0, 1].map(|side| if on_device[side] { copies[side].as_mut_ptr() } else { starts[side] }),
     );
     let (rank, size) = (access.rank, if on_device[1] { access.size } else { 0 });
-    window.access_with(access, layouts, request.clone()).and(window.complete_locally(rank))?;
+    window.access(access, layouts, request.clone()).and(window.complete_locally(rank))?;
     let fetched = sides[1].runs(Buffer::from(&copies[1][..]), 0, size);
     sides[1]
         .runs(device(1), 0, size)

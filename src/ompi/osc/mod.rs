@@ -5,6 +5,7 @@ mod access;
 mod component;
 mod datatype;
 mod report;
+mod short;
 mod sync;
 
 use crate::window::{Error, Result, Window};

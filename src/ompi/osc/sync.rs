@@ -49,12 +49,22 @@ pub extern "C" fn mca_osc_uct_lock(
     is_checked: bool,
 ) -> *mut OscError {
     let lock = if is_exclusive { Lock::Exclusive } else { Lock::Shared };
-    window.call(|window| window.lock(rank as usize, lock, is_checked))
+    window.call(
+        #[inline(always)]
+        |window| match is_checked && window.try_lock(rank as usize, lock) {
+            true => Ok(()),
+            false => window.lock(rank as usize, lock, is_checked),
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn mca_osc_uct_unlock(window: &OscWindow, rank: c_int) -> *mut OscError {
-    window.call(|window| window.unlock(rank as usize))
+    let rank = rank as usize;
+    window.call(
+        #[inline(always)]
+        |window| if window.try_unlock(rank) { Ok(()) } else { window.unlock(rank) },
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -73,7 +83,11 @@ pub extern "C" fn mca_osc_uct_flush(
     rank: c_int,
     is_local: bool,
 ) -> *mut OscError {
-    window.call(|window| window.flush(rank as usize, level(is_local)))
+    let (rank, level) = (rank as usize, level(is_local));
+    window.call(
+        #[inline(always)]
+        |window| if window.try_flush(rank, level) { Ok(()) } else { window.flush(rank, level) },
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -232,17 +232,47 @@ impl<'a> Requests<'a> {
         Self(Reader(frame))
     }
 
+    #[inline(always)]
+    pub fn is_at_end(&self) -> bool {
+        self.0.0.is_empty()
+    }
+
     pub fn skip(&mut self, len: u32) -> Result<(), Malformed> {
         self.0.bytes(len as usize).map(drop)
     }
 
+    /// Gives `handle` the next request, and the rest. Each of the commonest kinds gets a copy of it, in which
+    /// the compiler knows the kind.
     #[inline(always)]
-    pub fn next_request(&mut self) -> Result<Option<Received<'a>>, Malformed> {
-        let input = &mut self.0;
-        if input.0.is_empty() {
-            return Ok(None);
+    pub fn handle_next(
+        &mut self,
+        mut handle: impl FnMut(Received<'a>, &mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        macro_rules! by_kind {
+            ($($common:expr),*) => {
+                match self.0.field::<u8>()? {
+                    $(kind if kind == $common => handle(self.decode($common)?, self),)*
+                    other => handle(self.decode(other)?, self),
+                }
+            };
         }
-        let ([kind, first, second, size], envelope) = (input.field::<[u8; 4]>()?, input.field()?);
+        by_kind!(
+            PUT,
+            FLUSH | WANTS_REPLY,
+            GET,
+            ACCUMULATE,
+            LOCK,
+            UNLOCK | WANTS_REPLY,
+            POST,
+            COMPLETE,
+            BARRIER
+        )
+    }
+
+    #[inline(always)]
+    fn decode(&mut self, kind: u8) -> Result<Received<'a>, Malformed> {
+        let input = &mut self.0;
+        let ([first, second, size], envelope) = (input.field::<[u8; 3]>()?, input.field()?);
         let (wants_reply, mut data) = (kind & WANTS_REPLY != 0, &[][..]);
         let lock = || [Lock::Shared, Lock::Exclusive].get(usize::from(first)).copied();
         let reduction = || {
@@ -287,7 +317,7 @@ impl<'a> Requests<'a> {
                 Request::Access { action, offset, blocks }
             }
         };
-        Ok(Some(Received { envelope, request, wants_reply, data }))
+        Ok(Received { envelope, request, wants_reply, data })
     }
 }
 
