@@ -4,7 +4,7 @@
 //! helper thread serves them while the program computes. The first context sends all of a process's
 //! requests, so they arrive in order whichever thread made them.
 
-use super::endpoint::{Endpoint, SendMode};
+use super::endpoint::{Endpoint, RecordMark, SendMode};
 use super::error::Error;
 use super::tuning;
 use super::worker::{Rings, Worker};
@@ -101,8 +101,14 @@ impl Channel<'_> {
 
     /// Has `append` add a record of at most `len` bytes to the open frame. Follow it with [`Self::send`].
     #[inline(always)]
-    pub fn append(&self, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
-        self.endpoint.aggregate(self.id, self.header, len, append);
+    pub fn append(&self, len: usize, append: impl FnOnce(&mut Vec<u8>)) -> RecordMark {
+        self.endpoint.aggregate(self.id, self.header, len, append)
+    }
+
+    /// Lets `amend` change a record, unless it has left or another has followed. True if it could.
+    #[inline(always)]
+    pub fn amend(&self, record: RecordMark, amend: impl FnOnce(&mut [u8])) -> bool {
+        self.endpoint.amend(record, amend)
     }
 
     /// The same for a record of `len` bytes that `fill` writes. A long one is written straight into the lane,

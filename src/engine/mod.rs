@@ -36,7 +36,7 @@ pub use channel::{Channel, Held, Local, Requester, Server};
 pub use completion::{Completion, Status};
 pub use context::Context;
 pub use counters::{Counter, Counters};
-pub use endpoint::SendMode;
+pub use endpoint::{RecordMark, SendMode};
 pub use error::Error;
 pub use mr::note_unmapped;
 pub use os::page_size;

@@ -2,7 +2,7 @@
 
 use super::ends::RingWriter;
 use crate::lane::{Connection, Posted};
-use crate::mem::{Buffer, BufferMut};
+use crate::mem::{Buffer, BufferMut, SMALL_COPY};
 use crate::proto::wire::id;
 
 pub struct RingConnection {
@@ -36,7 +36,10 @@ impl RingConnection {
 
 impl Connection for RingConnection {
     fn send(&self, id: u8, head: Buffer, body: Buffer) -> Posted {
-        self.wake_reader_if(self.writer.send_parts(id, head, body))
+        self.wake_reader_if(match head.len() + body.len() {
+            ..=SMALL_COPY => self.writer.send_small(id, head, body),
+            _ => self.writer.send_parts(id, head, body),
+        })
     }
 
     fn send_packed(&self, id: u8, len: usize, fill: &mut dyn FnMut(BufferMut)) -> Posted {

@@ -9,7 +9,7 @@ use super::settle::Level;
 use super::target::{Awaited, Fetch, Gate, Target};
 use super::transfer::{Access, Layouts};
 use crate::engine::{Channel, Context, Counter, SendMode};
-use crate::mem::{self, Buffer, BufferMut, Element, Layout, LentMut, Operator, Strided};
+use crate::mem::{self, Buffer, Element, Layout, LentMut, Operator, Strided};
 use crate::proto::wire::window as wire;
 
 /// The CPU accumulates at most this much under one hold of the lock.
@@ -204,6 +204,34 @@ impl Whole<'_> {
         }
     }
 
+    /// Adds one request, with `len` packed bytes from `offset` on.
+    fn write(
+        self,
+        target: &mut Target,
+        channel: &Channel,
+        head: &[u8],
+        (offset, len): (usize, usize),
+    ) {
+        let whole = head.len() + len;
+        if target.gate == Gate::NeedsLock || whole <= channel.max_shared() {
+            return target.append(channel, whole, |frame| {
+                Buffer::from(head).append_to(frame);
+                match self.source.is_contiguous() && len > 0 {
+                    true => self.from.slice(offset, len).append_to(frame),
+                    false => self.source.pack(self.from, offset, mem::extend(frame, len)),
+                }
+            });
+        }
+        target.last_request = None;
+        if self.source.is_contiguous() {
+            return channel.write_parts(head, self.from.slice(offset, len));
+        }
+        channel.write(whole, |mut request| {
+            request.take(head.len()).write(head);
+            self.source.pack(self.from, offset, request);
+        });
+    }
+
     /// Sends the packed bytes from `done` on, as far as there is room. True if that was all.
     fn send_some(
         self,
@@ -233,17 +261,7 @@ impl Whole<'_> {
             let offset = self.offset.wrapping_add(displacement as u64);
             let head = target.encode(wire::Request::Access { action, offset, blocks }, wants_reply);
             let head = &head.bytes[..head.len];
-            let fill = |mut request: BufferMut| {
-                request.take(head.len()).write(head);
-                self.source.pack(self.from, *done, request);
-            };
-            if target.gate == Gate::NeedsLock {
-                target.append(&channel, 0, |frame| fill(mem::extend(frame, head.len() + sent)));
-            } else if sent > 0 && self.source.is_contiguous() {
-                channel.write_parts(head, self.from.slice(*done, sent));
-            } else {
-                channel.write(head.len() + sent, fill);
-            }
+            self.write(target, &channel, head, (*done, sent));
             match fetch {
                 Some(fetch) => target.expect(Awaited::Part { fetch, offset: *done, len }),
                 None if wants_reply => target.expect(Awaited::Bytes(LentMut::EMPTY)),

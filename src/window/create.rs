@@ -26,6 +26,7 @@ pub struct Part {
     pub offer: Offer,
     own: Arc<Exposure>,
     registration: Box<Registration>,
+    is_allocated: bool,
     is_dynamic: bool,
 }
 
@@ -68,12 +69,18 @@ impl Windows {
             machine: engine.machine(),
             arena: arena.map_or(FromZeros::new_zeroed(), |arena| arena.shared),
         };
-        Ok(Part { offer, own, registration, is_dynamic: matches!(flavor, Flavor::Dynamic) })
+        Ok(Part {
+            offer,
+            own,
+            registration,
+            is_allocated: matches!(flavor, Flavor::Allocated { .. }),
+            is_dynamic: matches!(flavor, Flavor::Dynamic),
+        })
     }
 
     /// `offers` are those of all ranks, ours at `rank`. A rank without a part has offered zeros.
     pub fn join(self: &Arc<Self>, part: Part, rank: usize, offers: &[Offer]) -> Result<Window> {
-        let Part { offer, own, registration, is_dynamic } = part;
+        let Part { offer, own, registration, is_allocated, is_dynamic } = part;
         let members = match Members::of(offers) {
             Ok(members) => members,
             Err(error) => {
@@ -99,6 +106,7 @@ impl Windows {
             registration,
             rank,
             ranks,
+            is_allocated,
             is_dynamic,
             is_all_mapped,
         })

@@ -86,9 +86,12 @@ impl Server for WindowServer {
         while !requests.is_at_end() {
             requests.handle_next(
                 #[inline(always)]
-                |received, rest| {
+                |received: Received, rest: &mut Requests| {
                     if last.0 != received.envelope.window {
-                        last = (received.envelope.window, exposures.get(&received.envelope.window));
+                        last = (
+                            received.envelope.window,
+                            exposures.get(&received.envelope.window).map(|one| &**one),
+                        );
                     }
                     accesses += usize::from(matches!(received.request, Request::Access { .. }));
                     // Only a rank that is ending frees a window without its peers, and they need no answer then.

@@ -23,6 +23,7 @@ pub struct Window {
     pub(super) registration: Box<Registration>,
     pub(super) rank: usize,
     pub(super) ranks: usize,
+    pub(super) is_allocated: bool,
     pub(super) is_dynamic: bool,
     /// Whether every rank can map every part, so that no access needs a service.
     pub(super) is_all_mapped: bool,

@@ -70,7 +70,7 @@ impl Target {
             _ if self.gate == Gate::Asked => return Ok(None),
             (Level::Local, _) => {}
             (Level::Unlocked, Some(lock)) => self.ask(&channel, wire::Request::Unlock(lock)),
-            _ if self.is_dirty => self.ask(&channel, wire::Request::Flush),
+            _ if self.is_dirty => self.ask_for_flush(&channel),
             _ => {}
         }
         channel.send(SendMode::Now);

@@ -2,6 +2,7 @@
 //! bytes are few and contiguous. Each returns false if it has done nothing, and the general way must.
 
 use super::access::{LOCAL_PART, Path, count};
+use super::error::Result;
 use super::kernel::Kernel;
 use super::origin::{Locked, Window};
 use super::settle::Level;
@@ -29,30 +30,32 @@ impl Window {
     #[inline(always)]
     pub fn try_mapped(&self, access: &Short) -> bool {
         let &Short { kernel, rank, displacement, size, from, ref into } = access;
-        self.try_alone(
-            #[inline(always)]
-            |locked: &mut Locked| {
-                let target = locked.state.targets.get_mut(rank)?;
-                let memory = target.memory.as_deref()?;
-                let overlaps = kernel.fetches() && from.as_ptr() == into.buffer().as_ptr();
-                let is_plain = !(target.has_native_atomics
-                    || overlaps
-                    || (kernel.is_atomic() && size > LOCAL_PART));
-                (target.gate == Gate::Open && is_plain).then_some(())?;
-                let block =
-                    memory.block((displacement as u64).checked_mul(target.unit as u64)?, size)?;
-                count(locked.context, Path::Mapped);
-                memory.apply(
-                    kernel,
-                    std::iter::once(block),
-                    from,
-                    into.buffer(),
-                    &self.client.library,
-                );
-                Some(())
-            },
-        )
-        .is_some()
+        self.is_allocated
+            && self
+                .try_alone(
+                    #[inline(always)]
+                    |locked: &mut Locked| {
+                        let target = locked.state.targets.get_mut(rank)?;
+                        let memory = target.memory.as_deref()?;
+                        let overlaps = kernel.fetches() && from.as_ptr() == into.buffer().as_ptr();
+                        let is_plain = !(target.has_native_atomics
+                            || overlaps
+                            || (kernel.is_atomic() && size > LOCAL_PART));
+                        (target.gate == Gate::Open && is_plain).then_some(())?;
+                        let block = memory
+                            .block((displacement as u64).checked_mul(target.unit as u64)?, size)?;
+                        count(locked.context, Path::Mapped);
+                        memory.apply(
+                            kernel,
+                            std::iter::once(block),
+                            from,
+                            into.buffer(),
+                            &self.client.library,
+                        );
+                        Some(())
+                    },
+                )
+                .is_some()
     }
 
     /// For any target.
@@ -120,6 +123,43 @@ impl Window {
         }
         self.keep_moving(count);
         true
+    }
+
+    /// For a target whose requests are all that is unsettled. Unlike the others, it waits.
+    #[inline(never)]
+    pub fn flush_requests(&self, rank: usize, level: Level) -> Result {
+        let ask = self.try_alone(
+            #[inline(always)]
+            |Locked { state, context, .. }| {
+                let target = state.targets.get_mut(rank).filter(|_| state.epoch.is_passive())?;
+                let is_plain =
+                    target.gate == Gate::Open && target.direct.flushed == target.direct.started;
+                let is_due = if target.is_dirty {
+                    level == Level::Remote
+                } else {
+                    target.answered() < target.last_fetch
+                };
+                (is_plain && is_due && !target.is_lost()).then_some(())?;
+                let channel = context.channel(&target.peer);
+                if target.is_dirty {
+                    target.ask_for_flush(&channel);
+                }
+                channel.send(SendMode::Now);
+                Some(target.asked)
+            },
+        );
+        let Some(answers) = ask else { return self.flush(rank, level) };
+        self.wait(
+            #[inline(always)]
+            |locked| {
+                let target = &mut locked.state.targets[rank];
+                if target.answered() < answers {
+                    return Ok(false);
+                }
+                target.is_stale = false;
+                target.check().and(target.take_refusal()).map(|()| true)
+            },
+        )
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use super::error::{Error, Result};
 use super::exposure::Exposure;
 use super::memory::Memory;
 use super::request::Request;
-use crate::engine::{self, Channel, Context, Peer, Rma, Scope, SendMode};
+use crate::engine::{self, Channel, Context, Peer, RecordMark, Rma, Scope, SendMode};
 use crate::mem::{Buffer, Combine, Layout, LentMut};
 use crate::proto::wire::window::{self as wire, Encoded, Envelope, Lock, Offer, Reply};
 use crate::proto::wire::{Handle, Malformed};
@@ -73,6 +73,8 @@ pub struct Target {
     awaited: VecDeque<Awaited>,
     credits_used: usize,
     guarded: Vec<u8>,
+    /// `None` unless the last request was added by [`Self::append`], to the open frame.
+    pub last_request: Option<RecordMark>,
     /// When to try a busy lock again, and the pause before that.
     retry: Option<(Instant, Duration)>,
     /// An access that the target refused, and no call has reported.
@@ -140,6 +142,7 @@ impl Target {
             awaited: VecDeque::new(),
             credits_used: 0,
             guarded: Vec::new(),
+            last_request: None,
             retry: None,
             refusal: None,
             failure: None,
@@ -216,9 +219,21 @@ impl Target {
     #[inline(always)]
     pub fn append(&mut self, channel: &Channel, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
         if self.gate == Gate::NeedsLock {
-            append(&mut self.guarded)
+            append(&mut self.guarded);
+            self.last_request = None;
         } else {
-            channel.append(len, append)
+            self.last_request = Some(channel.append(len, append));
+        }
+    }
+
+    /// Has the target answer once all requests so far are done. If it can, the last of them asks.
+    #[inline(always)]
+    pub fn ask_for_flush(&mut self, channel: &Channel) {
+        match self.last_request.take() {
+            Some(last) if channel.amend(last, Encoded::ask_for_reply) => {
+                self.expect(Awaited::Bytes(LentMut::EMPTY))
+            }
+            _ => self.ask(channel, wire::Request::Flush),
         }
     }
 

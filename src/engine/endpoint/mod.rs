@@ -4,7 +4,7 @@ mod outbound;
 mod queue;
 
 pub use outbound::Outbound;
-pub use queue::{InPlace, Payload, PendingOps, SendMode};
+pub use queue::{InPlace, Payload, PendingOps, RecordMark, SendMode};
 
 use super::error::Error;
 use super::peer::Peer;

@@ -43,6 +43,13 @@ pub trait PendingOps {
     fn resume(self: Rc<Self>, endpoint: &Endpoint) -> bool;
 }
 
+/// Where a record lay when it was aggregated.
+#[derive(Clone, Copy)]
+pub struct RecordMark {
+    number: u64,
+    start: usize,
+}
+
 enum Entry {
     Frame(Frame),
     Payload { payload: Payload, sent: usize, has_completion: bool },
@@ -61,6 +68,8 @@ struct Frame {
 pub(super) struct Queue {
     entries: VecDeque<Entry>,
     open: Frame,
+    /// Counts the records that were aggregated.
+    records: u64,
     /// Whether the lane holds frames of ours, which the next progress releases.
     has_held: bool,
     /// A NIC's puts, gets and atomics. They need no credit from the peer, so they do not wait for frames.
@@ -79,7 +88,13 @@ impl Endpoint {
     /// Has `append` add a record of at most `len` bytes to the open frame. A new frame gets the id `id`
     /// and starts with `header`. Follow it with [`Self::send_queued`].
     #[inline(always)]
-    pub fn aggregate(&self, id: u8, header: &[u8], len: usize, append: impl FnOnce(&mut Vec<u8>)) {
+    pub fn aggregate(
+        &self,
+        id: u8,
+        header: &[u8],
+        len: usize,
+        append: impl FnOnce(&mut Vec<u8>),
+    ) -> RecordMark {
         let queue = &mut *self.queue.borrow_mut();
         let Frame { id: open_id, ref bytes, .. } = queue.open;
         if !bytes.is_empty() && (open_id != id || bytes.len() + len > self.max_aggregate()) {
@@ -90,7 +105,21 @@ impl Endpoint {
             queue.open.id = id;
             Buffer::from(header).append_to(&mut queue.open.bytes);
         }
+        let start = queue.open.bytes.len();
         append(&mut queue.open.bytes);
+        queue.records += 1;
+        RecordMark { number: queue.records, start }
+    }
+
+    /// Lets `amend` change a record, if it is the last and is still in the open frame.
+    #[inline(always)]
+    pub fn amend(&self, record: RecordMark, amend: impl FnOnce(&mut [u8])) -> bool {
+        let queue = &mut *self.queue.borrow_mut();
+        let is_open = queue.records == record.number && record.start < queue.open.bytes.len();
+        if is_open {
+            amend(&mut queue.open.bytes[record.start..]);
+        }
+        is_open
     }
 
     /// Has `completion` run once the record that was just aggregated has left. Until then the record's

@@ -86,7 +86,9 @@ pub extern "C" fn mca_osc_uct_flush(
     let (rank, level) = (rank as usize, level(is_local));
     window.call(
         #[inline(always)]
-        |window| if window.try_flush(rank, level) { Ok(()) } else { window.flush(rank, level) },
+        |window| {
+            if window.try_flush(rank, level) { Ok(()) } else { window.flush_requests(rank, level) }
+        },
     )
 }
 

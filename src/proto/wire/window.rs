@@ -208,6 +208,12 @@ impl Request {
 }
 
 impl Encoded {
+    /// Has a request that is in a frame already ask for a reply.
+    #[inline(always)]
+    pub fn ask_for_reply(request: &mut [u8]) {
+        request[0] |= WANTS_REPLY;
+    }
+
     /// Copies a fixed length, which takes a few moves and no call.
     #[inline(always)]
     pub fn append_to(&self, frame: &mut Vec<u8>) {
@@ -241,26 +247,37 @@ impl<'a> Requests<'a> {
         self.0.bytes(len as usize).map(drop)
     }
 
-    /// Gives `handle` the next request, and the rest. Each of the commonest kinds gets a copy of it, in which
-    /// the compiler knows the kind.
+    /// Gives `handle` the next request, and the rest. Each of the commonest kinds gets a function with a
+    /// copy of it, in which the compiler knows the kind.
     #[inline(always)]
-    pub fn handle_next(
-        &mut self,
-        mut handle: impl FnMut(Received<'a>, &mut Self) -> Result<(), Malformed>,
-    ) -> Result<(), Malformed> {
+    pub fn handle_next<H>(&mut self, handle: H) -> Result<(), Malformed>
+    where
+        H: FnOnce(Received<'a>, &mut Self) -> Result<(), Malformed>,
+    {
+        const ANY: u8 = u8::MAX;
+        #[inline(never)]
+        fn handle_kind<'a, const KIND: u8>(
+            requests: &mut Requests<'a>,
+            kind: u8,
+            handle: impl FnOnce(Received<'a>, &mut Requests<'a>) -> Result<(), Malformed>,
+        ) -> Result<(), Malformed> {
+            handle(requests.decode(if KIND == ANY { kind } else { KIND })?, requests)
+        }
         macro_rules! by_kind {
             ($($common:expr),*) => {
                 match self.0.field::<u8>()? {
-                    $(kind if kind == $common => handle(self.decode($common)?, self),)*
-                    other => handle(self.decode(other)?, self),
+                    $(kind if kind == $common => handle_kind::<{ $common }>(self, kind, handle),)*
+                    other => handle_kind::<ANY>(self, other, handle),
                 }
             };
         }
         by_kind!(
             PUT,
-            FLUSH | WANTS_REPLY,
+            PUT | WANTS_REPLY,
             GET,
             ACCUMULATE,
+            ACCUMULATE | WANTS_REPLY,
+            GET_ACCUMULATE,
             LOCK,
             UNLOCK | WANTS_REPLY,
             POST,
