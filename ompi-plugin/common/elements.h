@@ -21,11 +21,15 @@ void elements_bind(void);
 /* For a datatype that is not in the table. */
 __attribute__((cold)) btl_uct_element element_by_name(const ompi_datatype_t *type);
 
+static inline bool is_in_table(const ompi_datatype_t *type)
+{
+    return (unsigned) type->d_f_to_c_index < PREDEFINED_TYPES && elements.types[type->d_f_to_c_index] == type;
+}
+
 /* It is opaque unless the type is predefined. */
 static inline btl_uct_element element_of(const ompi_datatype_t *type)
 {
-    unsigned index = type->d_f_to_c_index;
-    return index < PREDEFINED_TYPES && elements.types[index] == type ? elements.of_type[index] : element_by_name(type);
+    return is_in_table(type) ? elements.of_type[type->d_f_to_c_index] : element_by_name(type);
 }
 
 /* False if the operation is the program's own. */

@@ -133,9 +133,9 @@ static inline bool accumulate_short(const void *origin, void *result, int count,
                                     ptrdiff_t displacement, const void *op, ompi_win_t *win)
 {
     btl_uct_operator known;
-    return operator_of(op, &known)
+    return is_in_table(type) && operator_of(op, &known)
            && plugin.short_accumulate(window_of(win), origin, result, count * type->super.size, displacement,
-                                      (struct osc_uct_reduction){rank, known, element_of(type), type->super.size});
+                                      (struct osc_uct_reduction){rank, known, elements.of_type[type->d_f_to_c_index], type->super.size});
 }
 
 #define ORIGIN const void *origin, int origin_count, ompi_datatype_t *origin_type

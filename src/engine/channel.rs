@@ -132,22 +132,22 @@ impl Channel<'_> {
         was_sent
     }
 
-    /// The same for a record in two pieces, the first of which is short.
-    #[inline]
-    pub fn write_parts(&self, head: &[u8], body: Buffer) {
-        let len = head.len() + body.len();
-        if len > self.max_shared() {
-            let mut start = [0; 64];
-            let start = &mut start[..self.header.len() + head.len()];
-            start[..self.header.len()].copy_from_slice(self.header);
-            start[self.header.len()..].copy_from_slice(head);
-            self.endpoint.send_queued(SendMode::Now);
-            if self.endpoint.try_send(self.id, (&*start).into(), body) {
-                self.rings.advance_setup(&self.endpoint);
-                return;
-            }
+    /// Sends a record in two pieces, the first of which is short. It is copied only if the lane has no room.
+    #[inline(always)]
+    pub fn send_parts(&self, head: &[u8], body: Buffer) {
+        let mut start = [0; 64];
+        let start = &mut start[..self.header.len() + head.len()];
+        let mut rest = BufferMut::from(&mut *start);
+        rest.take(self.header.len()).write(self.header);
+        rest.write(head);
+        self.endpoint.send_queued(SendMode::Now);
+        if !self.endpoint.try_send(self.id, (&*start).into(), body) {
+            self.append(head.len() + body.len(), |frame| {
+                [head.into(), body].iter().for_each(|part| part.append_to(frame))
+            });
+            self.endpoint.send_queued(SendMode::Aggregate);
         }
-        self.append(len, |frame| [head.into(), body].iter().for_each(|part| part.append_to(frame)));
+        self.rings.advance_setup(&self.endpoint);
     }
 
     /// Sends a record as a frame of its own, if nothing is queued and the lane has room.

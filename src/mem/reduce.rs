@@ -2,13 +2,13 @@
 
 use super::buffer::{Buffer, BufferMut};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
-use zerocopy::{FromBytes, TryFromBytes};
+use zerocopy::FromBytes;
 
 /// Combines each element of the first buffer with the same of the second, into the first.
 pub type Combine = fn(BufferMut, Buffer);
 
 /// MPI's predefined operations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Operator {
     Sum,
@@ -28,7 +28,7 @@ pub enum Operator {
 }
 
 /// A kind of predefined datatype. Its size in bytes goes with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Element {
     Signed,
@@ -52,6 +52,28 @@ pub enum Element {
 }
 
 impl Operator {
+    /// In the order of their numbers.
+    /// cbindgen:ignore
+    pub const ALL: [Self; 14] = {
+        use Operator::*;
+        [
+            Sum,
+            Min,
+            Max,
+            Product,
+            LogicalAnd,
+            LogicalOr,
+            LogicalXor,
+            BitAnd,
+            BitOr,
+            BitXor,
+            MinLocation,
+            MaxLocation,
+            Replace,
+            NoOp,
+        ]
+    };
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sum => "MPI_SUM",
@@ -73,6 +95,27 @@ impl Operator {
 }
 
 impl Element {
+    /// In the order of their numbers.
+    /// cbindgen:ignore
+    pub const ALL: [Self; 13] = {
+        use Element::*;
+        [
+            Signed,
+            Unsigned,
+            Float,
+            Logical,
+            Complex,
+            LongDouble,
+            LongDoubleComplex,
+            SignedPair,
+            ShortPair,
+            FloatPair,
+            LongDoublePair,
+            RealPair,
+            Opaque,
+        ]
+    };
+
     #[inline]
     pub fn is_pair(self) -> bool {
         (Self::SignedPair as u8..=Self::RealPair as u8).contains(&(self as u8))
@@ -91,6 +134,23 @@ struct ShortPair(i16, u16, i32);
 /// [`Element::ShortPair`] has [`Operator::Replace`] here, since for the others it is a copy.
 #[inline(always)]
 pub fn combine(operator: Operator, element: Element, size: usize) -> Option<Combine> {
+    const SIZES: usize = 17;
+    static TABLE: [[[Option<Combine>; Operator::ALL.len()]; Element::ALL.len()]; SIZES] = {
+        let mut table = [[[None; Operator::ALL.len()]; Element::ALL.len()]; SIZES];
+        let mut index = 0;
+        while index < SIZES * Element::ALL.len() * Operator::ALL.len() {
+            let (size, rest) = (index % SIZES, index / SIZES);
+            let (element, operator) = (rest % Element::ALL.len(), rest / Element::ALL.len());
+            table[size][element][operator] =
+                find(Operator::ALL[operator], Element::ALL[element], size);
+            index += 1;
+        }
+        table
+    };
+    TABLE.get(size)?[element as usize][operator as usize]
+}
+
+const fn find(operator: Operator, element: Element, size: usize) -> Option<Combine> {
     use Operator::*;
     macro_rules! each {
         ($type:ty, $apply:expr) => {
@@ -153,7 +213,7 @@ pub fn combine(operator: Operator, element: Element, size: usize) -> Option<Comb
         };
     }
     // Only the order of integers depends on their sign.
-    let is_signed = element == Element::Signed && matches!(operator, Min | Max);
+    let is_signed = matches!((element, operator), (Element::Signed, Min | Max));
     match (element, size) {
         (_, 1) if is_signed => ordered!(i8, None),
         (_, 2) if is_signed => ordered!(i16, None),

@@ -213,7 +213,7 @@ impl Whole<'_> {
         (offset, len): (usize, usize),
     ) {
         let whole = head.len() + len;
-        if target.gate == Gate::NeedsLock || whole <= channel.max_shared() {
+        if target.keeps_requests() || whole <= channel.max_shared() {
             return target.append(channel, whole, |frame| {
                 Buffer::from(head).append_to(frame);
                 match self.source.is_contiguous() && len > 0 {
@@ -224,7 +224,7 @@ impl Whole<'_> {
         }
         target.last_request = None;
         if self.source.is_contiguous() {
-            return channel.write_parts(head, self.from.slice(offset, len));
+            return channel.send_parts(head, self.from.slice(offset, len));
         }
         channel.write(whole, |mut request| {
             request.take(head.len()).write(head);

@@ -1,10 +1,11 @@
 //! What all windows of a process share.
 
 use super::error::Error;
-use super::exposure::{Exposures, WindowServer};
+use super::exposure::Exposures;
 use super::kernel::Library;
 use super::replies::{Addressees, ReplyHandler};
 use super::request::Request;
+use super::server::WindowServer;
 use crate::engine::{Engine, Local};
 use crate::mem::{Arena, SharedFile};
 use crate::proto::wire::Name;

@@ -18,6 +18,7 @@ mod origin;
 mod passive;
 mod replies;
 mod request;
+mod server;
 mod settle;
 mod short;
 mod state;

@@ -11,8 +11,10 @@ use crate::proto::wire::Name;
 use crate::proto::wire::window::{Lock, Offer};
 use std::sync::Arc;
 
-/// A wait lets the MPI library make progress once in this many polls.
+/// A wait lets the MPI library make progress once in this many polls, and calls that need no wait once
+/// in this many calls.
 const LIBRARY_EVERY: u32 = 64;
+const LIBRARY_EVERY_CALLS: u32 = 256;
 
 pub struct Window {
     /// The client's, one step nearer.
@@ -93,7 +95,7 @@ impl Window {
     /// many there have been.
     #[inline(always)]
     pub(super) fn keep_moving(&self, count: u32) {
-        let is_due = count.is_multiple_of(LIBRARY_EVERY);
+        let is_due = count.is_multiple_of(LIBRARY_EVERY_CALLS);
         if is_due || !self.is_all_mapped {
             self.client.poll(is_due);
         }

@@ -4,7 +4,6 @@ use super::error::Result;
 use super::origin::{Locked, Window};
 use super::target::{Gate, Target};
 use crate::engine::{Context, SendMode};
-use crate::proto::wire::window as wire;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +27,8 @@ impl Target {
             }
             // A flush takes the lock, and an unlock has no need to.
             Gate::NeedsLock => level == Level::Unlocked && !self.has_guarded(),
-            Gate::NeedsPost | Gate::Closed => true,
+            Gate::NeedsPost => !self.has_guarded(),
+            Gate::Closed => true,
             Gate::Asked => false,
         }
     }
@@ -69,11 +69,13 @@ impl Target {
         match (level, self.lock) {
             _ if self.gate == Gate::Asked => return Ok(None),
             (Level::Local, _) => {}
-            (Level::Unlocked, Some(lock)) => self.ask(&channel, wire::Request::Unlock(lock)),
+            (Level::Unlocked, Some(lock)) => self.ask_for_unlock(&channel, lock),
             _ if self.is_dirty => self.ask_for_flush(&channel),
             _ => {}
         }
-        channel.send(SendMode::Now);
+        if self.gate == Gate::Open {
+            channel.send(SendMode::Now);
+        }
         Ok(Some(if level == Level::Local { self.last_fetch } else { self.asked }))
     }
 }

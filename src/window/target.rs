@@ -28,7 +28,7 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 ///
 /// | From | To | When |
 /// |---|---|---|
-/// | `NeedsPost` | `Open` | The target's post has come |
+/// | `NeedsPost` | `Open` | The target's post has come. The kept requests follow |
 /// | `NeedsLock` | `Open` | The CPU has taken a mapped target's lock |
 /// | `NeedsLock` | `Asked` | A call needs the lock, or no more requests can be kept |
 /// | `Asked` | `Open` | The service has granted the lock, and carried out the kept requests |
@@ -38,6 +38,7 @@ pub enum Gate {
     Open,
     /// It is in no epoch yet.
     Closed,
+    /// Requests are kept until the post has come.
     NeedsPost,
     /// Requests are kept, and leave in one frame with the lock's.
     NeedsLock,
@@ -73,6 +74,8 @@ pub struct Target {
     awaited: VecDeque<Awaited>,
     credits_used: usize,
     guarded: Vec<u8>,
+    /// Whether the lock is to be released right after them.
+    is_unlocking: bool,
     /// `None` unless the last request was added by [`Self::append`], to the open frame.
     pub last_request: Option<RecordMark>,
     /// When to try a busy lock again, and the pause before that.
@@ -142,6 +145,7 @@ impl Target {
             awaited: VecDeque::new(),
             credits_used: 0,
             guarded: Vec::new(),
+            is_unlocking: false,
             last_request: None,
             retry: None,
             refusal: None,
@@ -157,6 +161,7 @@ impl Target {
     #[inline]
     pub fn end_epoch(&mut self) {
         (self.lock, self.gate, self.is_stale) = (None, Gate::Closed, self.is_dirty);
+        (self.is_unlocking, self.retry) = (false, None);
         self.guarded.clear();
     }
 
@@ -175,21 +180,48 @@ impl Target {
         };
         if is_open {
             self.gate = Gate::Open;
+            if self.has_guarded() {
+                let (channel, kept) =
+                    (context.channel(&self.peer), Buffer::from(&self.guarded[..]));
+                channel.append(kept.len(), |frame| kept.append_to(frame));
+                channel.send(SendMode::Aggregate);
+                self.guarded.clear();
+            }
             return Ok(true);
         }
         self.check_while_listening(context, own).map(|()| false)
     }
 
+    #[inline]
     fn ask_for(&mut self, lock: Lock, context: &Context) -> Result {
         self.check()?;
         if self.retry.is_none_or(|(time, _)| Instant::now() >= time) {
-            let request = wire::Request::Lock { lock, guarded: self.guarded.len() as u32 };
+            let request = wire::Request::Lock {
+                lock,
+                guarded: self.guarded.len() as u32,
+                releases: self.is_unlocking,
+            };
             let (head, channel) = (self.encode(request, false), context.channel(&self.peer));
-            channel.write_parts(&head.bytes[..head.len], self.guarded[..].into());
-            channel.send(SendMode::Now);
+            channel.send_parts(&head.bytes[..head.len], self.guarded[..].into());
             self.gate = Gate::Asked;
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn keeps_requests(&self) -> bool {
+        matches!(self.gate, Gate::NeedsLock | Gate::NeedsPost)
+    }
+
+    /// Has the target release the lock: after the kept requests, if it has not been asked for.
+    #[inline(always)]
+    pub fn ask_for_unlock(&mut self, channel: &Channel, lock: Lock) {
+        if self.gate == Gate::NeedsLock {
+            self.is_unlocking = true;
+            self.expect(Awaited::Bytes(LentMut::EMPTY));
+        } else {
+            self.ask(channel, wire::Request::Unlock(lock));
+        }
     }
 
     #[inline]
@@ -197,12 +229,11 @@ impl Target {
         !self.guarded.is_empty()
     }
 
-    /// Whether a request of `len` bytes can be kept for the lock's frame. That leaves room for the
-    /// lock, and for a flush or an unlock.
+    /// Whether a request of `len` bytes can be kept. All that are must fit in one frame, with a lock and a
+    /// flush.
     pub fn can_guard(&self, channel: &Channel, len: usize) -> bool {
         let room = channel.max_record().min(MAX_GUARDED);
-        self.gate == Gate::NeedsLock
-            && self.guarded.len() + len + 2 * wire::Request::LONGEST <= room
+        self.keeps_requests() && self.guarded.len() + len + 2 * wire::Request::LONGEST <= room
     }
 
     #[inline(always)]
@@ -215,10 +246,10 @@ impl Target {
         request.encode(self.envelope, wants_reply)
     }
 
-    /// Has `append` add a request of at most `len` bytes, behind the lock if that is still needed.
+    /// Has `append` add a request of at most `len` bytes, which is kept if the gate says so.
     #[inline(always)]
     pub fn append(&mut self, channel: &Channel, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
-        if self.gate == Gate::NeedsLock {
+        if self.keeps_requests() {
             append(&mut self.guarded);
             self.last_request = None;
         } else {
@@ -343,6 +374,9 @@ impl Target {
                 let awaited = answers.then(|| self.take_awaited()).transpose()?;
                 self.refuse(Error::Unattached { rank: self.rank, address: offset, len }, awaited);
             }
+        }
+        if self.is_unlocking && self.awaited.is_empty() {
+            self.gate = Gate::Open;
         }
         Ok(())
     }

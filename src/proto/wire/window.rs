@@ -5,7 +5,7 @@
 use super::cursor::Reader;
 use super::{Handle, Malformed};
 use crate::mem::{Element, Operator, SharedFile, Strided};
-use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// One rank's part of a new window.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
@@ -86,10 +86,12 @@ pub enum Request {
     },
     /// Does nothing, for the sake of its reply.
     Flush,
-    /// Tries the lock. If that is busy, the target skips the `guarded` bytes of requests that follow.
+    /// Tries the lock. If that is busy, the target skips the `guarded` bytes of requests that follow. If it
+    /// `releases` the lock after them, it says so by a [`Reply::Done`], and sends no [`Reply::Granted`].
     Lock {
         lock: Lock,
         guarded: u32,
+        releases: bool,
     },
     Unlock(Lock),
     /// The sender, which has this rank in the window, has called `MPI_Win_post`.
@@ -192,8 +194,9 @@ impl Request {
                 (Head { kind, details, envelope, word, offset, count, stride }, len)
             }
             Self::Flush => (bare(FLUSH, 0), BARE),
-            Self::Lock { lock, guarded } => {
-                (Head { word: guarded, ..bare(LOCK, lock as u8) }, WITH_WORD)
+            Self::Lock { lock, guarded, releases } => {
+                let details = [lock as u8, releases.into(), 0];
+                (Head { details, word: guarded, ..bare(LOCK, 0) }, WITH_WORD)
             }
             Self::Unlock(lock) => (bare(UNLOCK, lock as u8), BARE),
             Self::Post { rank } => (Head { word: rank, ..bare(POST, 0) }, WITH_WORD),
@@ -243,8 +246,10 @@ impl<'a> Requests<'a> {
         self.0.0.is_empty()
     }
 
-    pub fn skip(&mut self, len: u32) -> Result<(), Malformed> {
-        self.0.bytes(len as usize).map(drop)
+    /// Takes those in the next `len` bytes.
+    #[inline]
+    pub fn split_off(&mut self, len: u32) -> Result<Self, Malformed> {
+        self.0.bytes(len as usize).map(Self::of)
     }
 
     /// Gives `handle` the next request, and the rest. Each of the commonest kinds gets a function with a
@@ -293,8 +298,8 @@ impl<'a> Requests<'a> {
         let (wants_reply, mut data) = (kind & WANTS_REPLY != 0, &[][..]);
         let lock = || [Lock::Shared, Lock::Exclusive].get(usize::from(first)).copied();
         let reduction = || {
-            let operator = Operator::try_read_from_bytes(&[first]).ok();
-            let known = operator.zip(Element::try_read_from_bytes(&[second]).ok());
+            let operator = Operator::ALL.get(usize::from(first)).copied();
+            let known = operator.zip(Element::ALL.get(usize::from(second)).copied());
             let (operator, element) = known.ok_or(Malformed::Field("operation"))?;
             Ok(Reduction { operator, element, size })
         };
@@ -302,7 +307,7 @@ impl<'a> Requests<'a> {
             FLUSH => Request::Flush,
             LOCK => {
                 let lock = lock().ok_or(Malformed::Field("lock"))?;
-                Request::Lock { lock, guarded: input.field()? }
+                Request::Lock { lock, guarded: input.field()?, releases: second != 0 }
             }
             UNLOCK => Request::Unlock(lock().ok_or(Malformed::Field("lock"))?),
             POST => Request::Post { rank: input.field()? },
