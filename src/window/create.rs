@@ -88,16 +88,15 @@ impl Windows {
                 return Err(error);
             }
         };
-        let is_near =
-            |other: &Offer| other.machine == offer.machine && other.flags & Offer::MAPPABLE != 0;
-        let near = offers.iter().filter(|other| is_near(other));
+        let near = offers
+            .iter()
+            .filter(|other| other.machine == offer.machine && other.flags & Offer::MAPPABLE != 0);
         self.arenas.lock().extend(near.map(|o| (Name { job: o.job, rank: o.rank }, o.arena)));
         let state = self.engine.with_first_context(|first| {
             first.counters().add(Counter::Windows, 1);
             Local::new(first.held(), State { targets: members, ..State::default() }).into()
         });
-        let (client, ranks, is_all_mapped) =
-            (self.clone(), offers.len(), offers.iter().all(is_near));
+        let (client, ranks) = (self.clone(), offers.len());
         Ok(Window {
             engine: self.engine.clone(),
             state,
@@ -108,7 +107,6 @@ impl Windows {
             ranks,
             is_allocated,
             is_dynamic,
-            is_all_mapped,
         })
     }
 

@@ -11,9 +11,11 @@ use crate::proto::wire::Name;
 use crate::proto::wire::window::{Lock, Offer};
 use std::sync::Arc;
 
-/// A wait lets the MPI library make progress once in this many polls, and calls that need no wait once
-/// in this many calls.
+/// A wait lets the MPI library make progress once in this many polls.
 const LIBRARY_EVERY: u32 = 64;
+/// Of the calls that need no wait, one in this many polls the engine, and the library. Polling TCP is a system
+/// call, and ARMCI-MPI flushes all of its hundreds of windows whenever it waits for anything.
+const ENGINE_EVERY_CALLS: u32 = 32;
 const LIBRARY_EVERY_CALLS: u32 = 256;
 
 pub struct Window {
@@ -27,8 +29,6 @@ pub struct Window {
     pub(super) ranks: usize,
     pub(super) is_allocated: bool,
     pub(super) is_dynamic: bool,
-    /// Whether every rank can map every part, so that no access needs a service.
-    pub(super) is_all_mapped: bool,
 }
 
 /// A call's hold on its window's state. Other threads' calls and all replies wait meanwhile.
@@ -95,9 +95,8 @@ impl Window {
     /// many there have been.
     #[inline(always)]
     pub(super) fn keep_moving(&self, count: u32) {
-        let is_due = count.is_multiple_of(LIBRARY_EVERY_CALLS);
-        if is_due || !self.is_all_mapped {
-            self.client.poll(is_due);
+        if count.is_multiple_of(ENGINE_EVERY_CALLS) {
+            self.client.poll(count.is_multiple_of(LIBRARY_EVERY_CALLS));
         }
     }
 

@@ -98,11 +98,14 @@ impl Window {
                 active.filter(|&rank| !locked.state.targets[rank].is_settled(level)).collect();
             Ok((unsettled, locked.count_quick_call()))
         })?;
-        fence(SeqCst);
-        if unsettled.is_empty() {
-            self.keep_moving(count);
+        if level == Level::Remote {
+            fence(SeqCst);
         }
-        self.settle_all(&unsettled, level)
+        if !unsettled.is_empty() {
+            return self.settle_all(&unsettled, level);
+        }
+        self.keep_moving(count);
+        Ok(())
     }
 
     /// Waits until the operations on a rank have let go of their buffers, in any kind of epoch.

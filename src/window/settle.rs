@@ -41,8 +41,12 @@ impl Target {
 
     #[inline]
     fn is_settled_by_requests(&self, level: Level) -> bool {
-        let needs_unlock = level == Level::Unlocked && self.lock.is_some();
-        !self.is_dirty && !needs_unlock && self.is_idle() && !self.has_refusal()
+        let is_done = match level {
+            Level::Local => self.last_request.is_none() && self.answered() >= self.last_fetch,
+            Level::Unlocked if self.lock.is_some() => false,
+            Level::Remote | Level::Unlocked => !self.is_dirty && self.answered() == self.asked,
+        };
+        is_done && !self.is_lost() && !self.has_refusal()
     }
 
     /// Takes it out of its epoch, and releases its lock if it is mapped.
@@ -75,6 +79,7 @@ impl Target {
         }
         if self.gate == Gate::Open {
             channel.send(SendMode::Now);
+            self.last_request = None;
         }
         Ok(Some(if level == Level::Local { self.last_fetch } else { self.asked }))
     }

@@ -145,6 +145,7 @@ impl Window {
                     target.ask_for_flush(&channel);
                 }
                 channel.send(SendMode::Now);
+                target.last_request = None;
                 Some(target.asked)
             },
         );

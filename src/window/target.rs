@@ -76,7 +76,7 @@ pub struct Target {
     guarded: Vec<u8>,
     /// Whether the lock is to be released right after them.
     is_unlocking: bool,
-    /// `None` unless the last request was added by [`Self::append`], to the open frame.
+    /// The last request, if [`Self::append`] added it to the open frame and no call has sent that.
     pub last_request: Option<RecordMark>,
     /// When to try a busy lock again, and the pause before that.
     retry: Option<(Instant, Duration)>,
