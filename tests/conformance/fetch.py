@@ -69,12 +69,12 @@ def mpi4py() -> Path:
     return _once(f"mpi4py-python{sys.version_info.major}.{sys.version_info.minor}", _fill_mpi4py)
 
 
-def _apt_source(package: str, folder: Path) -> Path:
+def _apt_source(package: str, folder: Path, release: str = "$(RELEASE)") -> Path:
     """Downloads a package's upstream archive, leaving the machine's apt state as it is."""
     state = folder / "apt"
     for part in ("lists/partial", "cache", "parts"):
         (state / part).mkdir(parents=True)
-    line = "deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)"
+    line = f"deb-src $(REPO_URI) {release} $(COMPONENT)"
     debian = ["Identifier: Packages", "Label: Debian"]
     sources = _run(["apt-get", "indextargets", "--format", line, *debian], state)
     if not sources:
@@ -119,3 +119,16 @@ def mpich(part: str) -> Path:
             subprocess.run(["make", "-k", "-j2"], cwd=folder, stdout=log, stderr=log, check=False)
         built.touch()
     return folder
+
+
+def _fill_armci(folder: Path) -> None:
+    # Debian 12 has only a beta release.
+    _unpack(_apt_source("armci-mpi", folder, "trixie"), "*/*", folder)
+    _run(["./autogen.sh"], folder)
+    _run(["./configure", "CC=mpicc.openmpi", "CFLAGS=-O1", "--disable-shared"], folder)
+    _run(["make", "-j2", "checkprogs"], folder)
+
+
+def armci() -> Path:
+    """ARMCI-MPI's source, with its tests built for Debian's Open MPI."""
+    return _once("armci-mpi", _fill_armci)

@@ -164,10 +164,37 @@ def _mpich(parts: Sequence[str], file: str) -> Iterator[Test]:
         yield from {test.name: test for test in _mpich_list(folder, folder, file)}.values()
 
 
+def _mpi4py_windows() -> Iterator[Test]:
+    return (test for test in _mpi4py() if test.name.startswith(("rma", "windows")))
+
+
+def _mpich_windows() -> Iterator[Test]:
+    """On osc/uct none of them is long."""
+    threads = (test for test in _mpich(["threads"], "testlist") if test.name.startswith("rma/"))
+    for test in [*_mpich(["rma"], "testlist"), *threads]:
+        yield replace(test, long=False, long_between_hosts=False)
+
+
+def _judge_status(result: Result, _: Path) -> set[str]:
+    return _unless(result.status == 0)
+
+
+def _armci() -> Iterator[Test]:
+    """Those that its own `make check` runs and expects to pass."""
+    top = fetch.armci()
+    rules = "".join(file.read_text() for file in sorted(top.glob("tests/**/Makefile.mk")))
+    lists = re.findall(r"^TESTS\s*\+=((?:.*\\\n)*.*)", rules, re.MULTILINE)
+    for name in re.findall(r"(?<!#)tests/\S+", "".join(lists)):
+        for ranks in (2, 4):
+            yield Test(f"{name.removeprefix('tests/')} n={ranks}", [top / name], _judge_status, ranks)
+
+
 _ALL_COUNTERS = ("sends", "puts", "gets", "atomics")
 # There osc/rdma gets and puts for every accumulate, and for the swaps of an int that MPICH makes.
 _NO_ATOMICS_ON_4_1_4 = {DEBIAN12: ("sends", "puts", "gets")}
 _COLL_UCT = {"coll_uct_priority": "100"}
+_OSC_UCT = {"osc": "sm,uct"}
+_WINDOWS = ("window_operations", "served")
 
 SUITES = {
     "mpi4py": Suite(_mpi4py, _ALL_COUNTERS),
@@ -180,6 +207,10 @@ SUITES = {
     "comm": Suite(partial(_mpich, ["comm"], "testlist"), ["collectives"], _COLL_UCT),
     "mpi4py-coll": Suite(_mpi4py_collectives, ["collectives"], _COLL_UCT),
     "datatypes": Suite(partial(_mpich, ["pt2pt", "rma"], "testlist.dtp")),
+    "rma-uct": Suite(_mpich_windows, _WINDOWS, _OSC_UCT),
+    "mpi4py-uct": Suite(_mpi4py_windows, _WINDOWS, _OSC_UCT),
+    "armci": Suite(_armci, ["window_operations"], _OSC_UCT),
+    "datatypes-uct": Suite(partial(_mpich, ["rma"], "testlist.dtp"), _WINDOWS, _OSC_UCT),
 }
-QUICK = ("mpi4py", "netpipe", "hpcc")
-DEFAULT = (*QUICK, "pt2pt", "rma", "threads", "coll", "comm", "mpi4py-coll")
+QUICK = ("mpi4py", "netpipe", "hpcc", "mpi4py-uct")
+DEFAULT = (*QUICK, "pt2pt", "rma", "rma-uct", "armci", "threads", "coll", "comm", "mpi4py-coll")
