@@ -1,4 +1,4 @@
-"""NWChem's CCSD on Debian 12's Open MPI, against pml+osc ucx: on one node, and between two hosts."""
+"""NWChem's CCSD on Debian 12's Open MPI, against pml+osc ucx, on one node and on two hosts."""
 
 import re
 import tempfile
@@ -41,10 +41,14 @@ def _launch(contender: Contender, energies: list[float]) -> dict[str, float]:
 def _measure(path: str, options: Options, energies: list[float]) -> Samples:
     one_thread = {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
     contenders = [
-        replace(c.tuned({}, one_thread), host=DEBIAN12, fabric=TARGETS[path][0], core_of_each_rank=True)
+        replace(
+            c.tuned({}, one_thread), host=DEBIAN12, fabric=TARGETS[path][0], core_of_each_rank=True
+        )
         for c in (options.ours(path).tuned(OSC), UCX[path])
     ]
-    return Samples().collect({c.name: partial(_launch, c, energies) for c in contenders}, options.pairs)
+    return Samples().collect(
+        {c.name: partial(_launch, c, energies) for c in contenders}, options.pairs
+    )
 
 
 def run(options: Options, report: Report) -> object:

@@ -60,7 +60,10 @@ def _rows(path: str, groups: dict[str, Samples]) -> Iterator[list[str]]:
         for case, values in samples.values.items():
             least = TARGETS.get(case, (1, 1))[path == "tcp"]
             least = ALLOCATED_TARGET if name == "allocated" else least
-            yield [path, *against(samples, case, [peer for peer in values if peer != "ours"], least)]
+            yield [
+                path,
+                *against(samples, case, [peer for peer in values if peer != "ours"], least),
+            ]
 
 
 def run(options: Options, report: Report) -> object:

@@ -13,7 +13,7 @@ find_host() {
     if [[ $(command -v mpirun) = "$mpirun" ]]; then mpirun=mpirun; fi
     launch=("$mpirun")
     [[ $EUID != 0 ]] || launch+=(--allow-run-as-root)
-    launch+=(--mca pml ob1 --mca osc "sm,rdma" --mca btl "self,uct")
+    launch+=(--mca pml ob1 --mca osc "sm,uct" --mca btl "self,uct")
 }
 
 host_version() {
@@ -79,7 +79,7 @@ run_demo() (
 # Whether a job's output has the plugin's own counts of messages and one-sided operations.
 shows_our_counts() {
     local counter
-    for counter in sends puts gets atomics; do
+    for counter in sends window_operations; do
         grep -Eq "^btl/uct: rank [0-9]+ counts:.* $counter=[1-9]" <<<"$1" || return 1
     done
 }

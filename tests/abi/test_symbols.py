@@ -29,7 +29,7 @@ def test_libraries_leave_the_choice_of_open_mpi_and_ucx_to_the_host(host: Host) 
 
     assert needed("mca_btl_uct.so") - {"libgcc_s"} == {"libc"}
     others = {library.name for library in host.plugin().parent.glob("*.so")} - {"mca_btl_uct.so"}
-    assert len(others) == 5
+    assert len(others) == 6
     assert all(needed(other) == {"libc"} for other in others)
     for other in others:
         wanted = output_of("nm", "--dynamic", "--undefined-only", host.plugin(other))

@@ -8,6 +8,7 @@ from typing import Unpack
 from rig import CONDA, DEBIAN12, ROOT, Btl, Fabric, Job, Result
 from tests.mpi import test_collectives as collectives
 from tests.mpi import test_openshmem as openshmem
+from tests.mpi import test_osc as osc
 from tests.mpi import test_threads as threads
 from tests.mpi.harness import ONE_HOST, Options, Site, each_flavour, on
 
@@ -68,6 +69,13 @@ def test_atomics(site: Site) -> None:
 @on(FABRICS, HOSTS)
 def test_attached_and_remapped_memory(site: Site) -> None:
     passes(site, "registration scale=10 reused remapped freed attached", "gets")
+
+
+@on(FABRICS, HOSTS)
+def test_windows(site: Site) -> None:
+    passes(site, "model scale=40 rounds:7", "window_operations", mca=osc.OSC)
+    line = f"windows {each_flavour('bad_input', 'left_open')} attaching"
+    passes(site, line, "window_operations", mca=osc.OSC)
 
 
 @on(ONE_HOST, HOSTS)

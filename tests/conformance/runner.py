@@ -20,7 +20,7 @@ _SIGNAL = re.compile(r"Signal: [\w ]+ \((\d+)\)|Caught signal (\d+)|exited on\s+
 # whose innermost frame outside libc is ours.
 _OUR_FAULT = re.compile(
     r"^btl/uct: (?!version |lane |not used: |rank \d+ (?:to|counts:) |collectives: |communicator "
-    r"|Cannot reach rank \d+ over )"
+    r"|(?:rank \d+: MPI_\w+: )?Cannot reach rank \d+ over )"
     r"|\[ 0\] \S*libc\.so.*\n(?:.*\[ ?\d+\] \S*libc\.so.*\n)*.*\[ ?\d+\] \S*btl_uct",
     re.MULTILINE,
 )

@@ -186,7 +186,9 @@ def _armci() -> Iterator[Test]:
     lists = re.findall(r"^TESTS\s*\+=((?:.*\\\n)*.*)", rules, re.MULTILINE)
     for name in re.findall(r"(?<!#)tests/\S+", "".join(lists)):
         for ranks in (2, 4):
-            yield Test(f"{name.removeprefix('tests/')} n={ranks}", [top / name], _judge_status, ranks)
+            yield Test(
+                f"{name.removeprefix('tests/')} n={ranks}", [top / name], _judge_status, ranks
+            )
 
 
 _ALL_COUNTERS = ("sends", "puts", "gets", "atomics")

@@ -101,7 +101,7 @@ def test_the_module_reaches_other_nodes(host: Host, packages: Path, tmp_path: Pa
     module = load_module(packages, host.series, user.home)
     listed = user.runs(f"{module}\nenv | grep -E '^(OMPI_MCA|PMIX_MCA|LD_PRELOAD)'").stdout
     variables = dict(line.split("=", 1) for line in listed.splitlines())
-    options = shlex.split(f"--mca pml ob1 --mca osc sm,rdma --mca btl self,uct -x {REPORT}")
+    options = shlex.split(f"--mca pml ob1 --mca osc sm,uct --mca btl self,uct -x {REPORT}")
     argv = [user.folder / "app"]
     job = Job(host, argv, Fabric.TWO_HOSTS, 2, Btl.DEFAULT, launcher_env=variables, options=options)
     assert_ran_over_the_plugin(job.run())

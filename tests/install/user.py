@@ -11,7 +11,7 @@ from rig import CACHE, ROOT, Host, Result
 from rig.hosts import RIG
 
 REPORT = "OMPI_MCA_btl_uct_report=1"
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca osc sm,rdma"
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca osc sm,uct"
 
 # Unlike the rig's host, a user's has a network, which changes what mpirun accepts.
 NETWORK = """
@@ -86,7 +86,7 @@ def printed_lines(result: Result) -> str:
 def assert_ran_over_the_plugin(result: Result) -> None:
     assert result.status == 0, str(result)
     assert len(result.counts) == 2, str(result)
-    assert all(result.total[name] for name in ("sends", "puts", "gets", "atomics")), str(result)
+    assert all(result.total[name] for name in ("sends", "window_operations")), str(result)
     assert result.stderr.splitlines() == result.report, str(result)
 
 

@@ -77,8 +77,9 @@ def test_puts_and_gets(site: Site) -> None:
 
 @on(NICS)
 def test_contiguous_puts_and_gets_are_native(site: Site) -> None:
-    total = passes(site, "rma scale=25 sizes:created sizes:allocated").total
-    assert total["native_puts"] > 0 and total["native_gets"] > 0, total
+    total = passes(
+        site, "rma scale=25 sizes:created sizes:allocated", "native_puts native_gets"
+    ).total
     assert total["served"] == 0, total
 
 
@@ -254,4 +255,5 @@ def test_it_leaves_windows_whose_ranks_another_btl_joins(site: Site) -> None:
 def test_it_stays_out_of_other_jobs(site: Site) -> None:
     mca = {"coll_uct_priority": 100, "btl_uct_report": 1}
     result = site.passes("hello window", "", btl=Btl.INSTALLED, mca=mca)
-    assert len(result.counts) == 2 and result.total["windows"] == 0, str(result)
+    assert len(result.counts) == 2, str(result)
+    assert result.total["windows"] == 0, str(result)

@@ -2,6 +2,7 @@
 
 use btl_uct::proto::wire::greeting::{Challenged, Dial, Hello, Secret};
 use btl_uct::proto::wire::record::{Header, MAX_FRAME};
+use btl_uct::proto::wire::window::{self, Received, Reply};
 use btl_uct::proto::wire::{
     BankAddress, BankWrite, Batch, CopyRequest, Fragment, IfaceAddress, MAX_CONTEXTS, MAX_LANES,
     MAX_RAILS, OpenStream, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
@@ -56,6 +57,7 @@ pub fn check_wireup(bytes: &[u8]) {
 pub fn check_frame(bytes: &[u8]) {
     check_batch(bytes);
     check_requests(bytes);
+    check_window(bytes);
     if let Ok((fragment, part)) = Fragment::decode(bytes) {
         assert_eq!([fragment.as_bytes(), part].concat(), bytes);
         assert!(
@@ -99,6 +101,39 @@ fn check_requests(bytes: &[u8]) {
         request.append(target, &mut again);
     }
     assert!(bytes.starts_with(&again) && again.len() < bytes.len());
+}
+
+/// Whatever is read as a window's request or reply reads the same once it is written again.
+fn check_window(bytes: &[u8]) {
+    fn next<'a>(requests: &mut window::Requests<'a>) -> Option<Received<'a>> {
+        let mut next = None;
+        _ = requests.handle_next(|received, _| {
+            next = Some(received);
+            Ok(())
+        });
+        next
+    }
+    let mut requests = window::Requests::of(bytes);
+    while let Some(Received { envelope, request, wants_reply, data }) = next(&mut requests) {
+        let mut frame = Vec::new();
+        request.encode(envelope, wants_reply).append_to(&mut frame);
+        frame.extend(data);
+        let again = next(&mut window::Requests::of(&frame)).expect("it was written by us");
+        assert_eq!((again.envelope, again.wants_reply, again.data), (envelope, wants_reply, data));
+        match (request, again.request) {
+            // The stride of a single block does not travel.
+            (
+                window::Request::Access { blocks, .. },
+                window::Request::Access { blocks: same, .. },
+            ) if blocks.count() == 1 => assert_eq!(blocks.block(), same.block()),
+            _ => assert_eq!(again.request, request),
+        }
+    }
+    let (mut rest, mut again) = (bytes, Vec::new());
+    while let Ok((target, reply)) = Reply::decode(&mut rest) {
+        reply.append(target, &mut again);
+    }
+    assert!(bytes.starts_with(&again));
 }
 
 /// Puts the bytes in the place of each message of a greeting, and lays them over a true one as changes.

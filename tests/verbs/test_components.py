@@ -1,11 +1,13 @@
-"""OpenSHMEM and the collectives over rc_verbs."""
+"""osc/uct, OpenSHMEM and the collectives over rc_verbs."""
 
 import pytest
 
-from rig import CONDA, Host
+from rig import CONDA, DEBIAN12, Host
 from rig.guest import Guest
+from tests.mpi.harness import each_flavour
 from tests.mpi.test_collectives import EVERYTHING, ON
 from tests.mpi.test_openshmem import SPML, beyond_ucx, compared, everywhere, output_on_ucx
+from tests.mpi.test_osc import OSC
 from tests.verbs.harness import NATIVE, Cluster, both_hosts, both_hosts_and_in_ci
 
 ALL_NATIVE = f"{NATIVE} native_atomics"
@@ -48,3 +50,18 @@ def test_collectives(guest: Guest, host: Host, transports: str) -> None:
     line = f"collectives scale=10 {EVERYTHING} computing"
     mca = {**ON, "btl_uct_transports": transports, "coll_uct_radix": 2}
     Cluster(guest, host).passes(line, "collective_frames helper_collective_tasks", ranks=4, mca=mca)
+
+
+@both_hosts_and_in_ci(DEBIAN12)
+def test_a_sample_of_windows(guest: Guest, host: Host) -> None:
+    line = "model scale=6 rounds:1 info=acc_single_intrinsic words:2"
+    Cluster(guest, host).passes(line, "window_operations served native_atomics", mca=OSC)
+
+
+@both_hosts
+def test_windows(guest: Guest, host: Host) -> None:
+    cluster = Cluster(guest, host)
+    cluster.passes(f"rma scale=5 sizes {each_flavour('epochs', 'strided')}", NATIVE, mca=OSC)
+    cluster.passes("model scale=30 rounds:3", "window_operations served", mca=OSC)
+    line = f"atomics info=acc_single_intrinsic scale=3 {each_flavour('counters', 'swap_counters')}"
+    cluster.passes(line, "window_operations native_atomics", ranks=4, mca=OSC)

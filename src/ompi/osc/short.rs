@@ -86,8 +86,8 @@ unsafe extern "C" fn accumulate_any(
     OscReduction { rank, op: operator, element, size }: OscReduction,
 ) -> bool {
     let kernel = Kernel::accumulate(Reduction { operator, element, size }, !into.is_null());
-    // SAFETY: from the caller.
     kernel.is_some_and(|kernel| {
+        // SAFETY: from the caller.
         window.try_both(move || unsafe { short(kernel, (rank, displacement), len, from, into) })
     })
 }
