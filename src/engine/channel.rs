@@ -15,6 +15,9 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
+/// A small message's bytes, and a head.
+const SHORT_RECORD: usize = tuning::SMALL + 64;
+
 /// The client's code in the service. It may run on the helper thread, so it calls neither Open MPI nor the
 /// engine.
 pub trait Server: Send + 'static {
@@ -91,7 +94,7 @@ impl Channel<'_> {
     #[inline]
     pub fn max_shared(&self) -> usize {
         let longest = self.endpoint.max_aggregate() - self.header.len();
-        if self.is_tcp() { longest } else { longest.min(tuning::SMALL) }
+        if self.is_tcp() { longest } else { longest.min(SHORT_RECORD) }
     }
 
     #[inline]
@@ -177,7 +180,7 @@ impl Channel<'_> {
     /// long one is better written once the lane has room.
     #[inline(always)]
     pub fn has_room(&self, len: usize) -> bool {
-        (len <= tuning::SMALL && !self.endpoint.is_over_budget()) || self.has_drained()
+        (len <= SHORT_RECORD && !self.endpoint.is_over_budget()) || self.has_drained()
     }
 
     #[inline(never)]

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// Puts and gets from this size on are copied by the kernel, on a node.
 pub const CMA_FROM: usize = 8 << 10;
+/// A channel packs straight into a ring, and so stays faster up to this size.
+pub const CMA_BEATS_CHANNEL_FROM: usize = 64 << 10;
 /// From this size on the other process is asked to copy a part.
 pub const SPLIT_FROM: usize = 16 << 10;
 /// The most that one process copies before it claims another chunk.

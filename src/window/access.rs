@@ -14,6 +14,8 @@ use crate::proto::wire::window as wire;
 
 /// The CPU accumulates at most this much under one hold of the lock.
 pub(super) const LOCAL_PART: usize = 16 << 10;
+/// A request has at most this much, so that the target works on one while the next travels.
+const REMOTE_PART: usize = 64 << 10;
 /// Rows from this length on are worth an operation of the engine each.
 const LONG_ROW: usize = 4 << 10;
 /// The most that one request checks.
@@ -53,10 +55,19 @@ impl Window {
                 .unwrap_or(0),
         };
         let (offset, path) = self.locked(|locked| -> Result<_> {
+            let context = locked.context;
             let (target, extent) = (locked.admit(rank)?, layouts.target.extent());
             let locate = || target.locate((displacement, layouts.lower), extent, self.is_dynamic);
-            let (offset, path) = ((size > 0).then(locate).transpose()?, target.path(kernel, row));
-            count(locked.context, path);
+            let (offset, mut path) =
+                ((size > 0).then(locate).transpose()?, target.path(kernel, row));
+            // Over TCP a further copy costs less than the round trips for the lock and the unlock.
+            if path == Path::Direct && target.gate == Gate::NeedsLock {
+                let channel = context.channel(&target.peer);
+                if channel.is_tcp() && target.can_guard(&channel, wire::Request::LONGEST + size) {
+                    path = Path::Requests;
+                }
+            }
+            count(context, path);
             Ok((offset, path))
         })?;
         let Some(offset) = offset else { return Ok(()) };
@@ -200,7 +211,9 @@ impl Whole<'_> {
     fn limit(self, channel: &Channel) -> usize {
         match self.kernel.action {
             wire::Action::Check => CHECKED_PART,
-            _ => self.kernel.whole_elements(channel.max_record() - wire::Request::LONGEST),
+            _ => self
+                .kernel
+                .whole_elements(REMOTE_PART.min(channel.max_record() - wire::Request::LONGEST)),
         }
     }
 

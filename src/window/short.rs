@@ -12,9 +12,6 @@ use crate::mem::{Buffer, LentMut, Strided};
 use crate::proto::wire::window::{self as wire, Lock};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
-/// An access up to this size fits in one request on every lane.
-const SHORT: usize = 64;
-
 /// `size` contiguous bytes of a target. `from` and `into` are empty unless the kernel needs them.
 pub struct Short<'a> {
     pub kernel: Kernel,
@@ -176,7 +173,7 @@ impl Locked<'_> {
             (access, self.window);
         let context: &Context = self.context;
         let mut target =
-            self.state.targets.get_mut(rank).filter(|_| size.wrapping_sub(1) < SHORT)?;
+            self.state.targets.get_mut(rank).filter(|_| size.wrapping_sub(1) < LOCAL_PART)?;
         if target.gate == Gate::Closed {
             target = self.admit(rank).ok()?;
         }
@@ -202,7 +199,9 @@ impl Locked<'_> {
                     .then_some(())?;
                 let (channel, len) =
                     (context.channel(&target.peer), wire::Request::LONGEST + from.len());
-                target.can_take(&channel, len).then_some(())?;
+                let is_short =
+                    wire::Request::LONGEST + size.max(from.len()) <= channel.max_shared();
+                (is_short && target.can_take(&channel, len)).then_some(())?;
                 let blocks = Strided::one_block(size);
                 let head = target
                     .encode(wire::Request::Access { action: kernel.action, offset, blocks }, false);

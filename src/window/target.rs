@@ -16,8 +16,6 @@ use std::time::{Duration, Instant};
 
 /// The fetched bytes that may be unanswered. The target copies what it cannot send at once.
 const CREDITS: usize = 1 << 20;
-/// The most bytes of requests that travel with a lock.
-const MAX_GUARDED: usize = 32 << 10;
 /// The pause before a busy lock is tried again doubles from the first to the second.
 const RETRY: [Duration; 2] = [Duration::from_micros(1), Duration::from_micros(256)];
 /// What a peer sent before it ended may come after the news of its end, on another connection.
@@ -232,8 +230,8 @@ impl Target {
     /// Whether a request of `len` bytes can be kept. All that are must fit in one frame, with a lock and a
     /// flush.
     pub fn can_guard(&self, channel: &Channel, len: usize) -> bool {
-        let room = channel.max_record().min(MAX_GUARDED);
-        self.keeps_requests() && self.guarded.len() + len + 2 * wire::Request::LONGEST <= room
+        self.keeps_requests()
+            && self.guarded.len() + len + 2 * wire::Request::LONGEST <= channel.max_record()
     }
 
     #[inline(always)]

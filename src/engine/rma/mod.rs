@@ -119,11 +119,11 @@ impl Rma {
         Ok(())
     }
 
-    /// The length from which [`Self::start`] moves contiguous bytes without copying them into frames.
+    /// The length from which [`Self::start`] moves contiguous bytes faster than a channel does.
     pub fn direct_from(peer: &Peer, handle: &Handle) -> usize {
         match peer.route {
             _ if peer.has_rails() && handle.key_mask != 0 => 1,
-            _ if peer.has_cma() => tuning::CMA_FROM,
+            _ if peer.has_cma() => tuning::CMA_BEATS_CHANNEL_FROM,
             Route { in_place: true, .. } => tuning::IN_PLACE_FROM,
             _ => usize::MAX,
         }
