@@ -126,10 +126,15 @@ impl RingWriter {
     /// Sends a frame whose parts are at most [`SMALL_COPY`](crate::mem::SMALL_COPY) bytes each.
     #[inline(always)]
     pub fn send_small(&self, id: u8, head: Buffer, body: Buffer) -> bool {
-        self.send(id, head.len() + body.len(), |frame| {
-            frame.slice(head.len(), body.len()).copy_from(body);
-            frame.slice(0, head.len()).copy_from(head);
-        })
+        self.send(
+            id,
+            head.len() + body.len(),
+            #[inline(always)]
+            |frame| {
+                frame.slice(head.len(), body.len()).copy_from(body);
+                frame.slice(0, head.len()).copy_from(head);
+            },
+        )
     }
 
     /// Fills the frame's first line last, so that it is taken from the polling reader only once.

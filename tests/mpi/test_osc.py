@@ -90,6 +90,11 @@ def test_atomics_and_locks_under_contention(site: Site) -> None:
     assert result.total["native_atomics"] == 0, str(result)
 
 
+@on(MAIN_FABRICS)
+def test_narrow_words_between_guards_and_a_slow_rank_at_the_end(site: Site) -> None:
+    passes(site, f"atomics scale=25 {each_flavour('operations')} teardown:1", ranks=4)
+
+
 @on(NICS)
 def test_a_nic_does_the_words_of_a_single_intrinsic_window(site: Site) -> None:
     hint = "info=acc_single_intrinsic"
