@@ -114,7 +114,7 @@ impl Channel<'_> {
         self.endpoint.amend(record, amend)
     }
 
-    /// The same for a record of `len` bytes that `fill` writes. A long one is written straight into the lane,
+    /// Adds a record of `len` bytes that `fill` writes. A long one is written straight into the lane,
     /// if that has room.
     #[inline(always)]
     pub fn write(&self, len: usize, mut fill: impl FnMut(BufferMut)) {

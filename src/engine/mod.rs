@@ -138,6 +138,7 @@ impl Engine {
             page: page.map(SharedPage),
             has_warned_of_registration: false.into(),
             loss_watchers: Arc::default(),
+            losses: Mutex::default(),
             unclaimed_losses: Mutex::default(),
             address,
             lanes,
@@ -234,6 +235,12 @@ impl Engine {
     /// The same, for a watch that outlasts the call.
     pub fn watch_losses_until_dropped(&self) -> LossWatch<Arc<AtomicUsize>> {
         LossWatch::new(self.shared.loss_watchers.clone(), true)
+    }
+
+    /// The loss of one of `peers`, if any is known.
+    pub fn loss_among(&self, mut peers: impl Iterator<Item = Name>) -> Option<Arc<Error>> {
+        let losses = Some(self.shared.losses.lock()).filter(|losses| !losses.is_empty())?;
+        peers.find_map(|peer| losses.get(&peer).cloned())
     }
 
     pub fn service(&self) -> &Arc<Service> {

@@ -12,6 +12,7 @@ use super::worker::Worker;
 use crate::proto::select::{Contact, Route};
 use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub struct Shared {
     pub page: Option<SharedPage>,
     pub has_warned_of_registration: AtomicBool,
     pub loss_watchers: Arc<AtomicUsize>,
+    pub losses: Mutex<FxHashMap<Name, Arc<Error>>>,
     pub unclaimed_losses: Mutex<Vec<Arc<Error>>>,
     pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
@@ -108,6 +110,9 @@ impl Shared {
     /// Tells the runtime of an error, unless it is only the normal end of a job.
     #[cold]
     pub fn report(&self, Report { error, gravity }: Report) {
+        if let Some(peer) = error.lost_peer() {
+            self.losses.lock().insert(peer, error.clone());
+        }
         let is_needed = |peer: Name| !self.peers.get(peer).is_some_and(|peer| peer.may_exit());
         let cannot_have_finished =
             |peer: Name| peer.job == self.lanes.settings.name.job && is_needed(peer);

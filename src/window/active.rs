@@ -49,7 +49,7 @@ impl Window {
                 [distance, self.ranks - distance].map(|by| (self.rank + by) % self.ranks);
             let lost = self.own.lost.get().map(|&rank| rank as u32);
             let told = self.tell(&[to], wire::Request::Barrier { round: round as u8, lost });
-            let heard = self.listen(|| self.own.barriers(round) >= count, |_| Some(from));
+            let heard = self.listen(from, || self.own.barriers(round) >= count);
             if heard.is_err() {
                 self.own.lost.get_or_init(|| from);
             }
@@ -77,7 +77,8 @@ impl Window {
         self.locked(|locked| locked.state.epoch.complete())?;
         let complete = |&rank: &usize| {
             self.open_gate(rank)?;
-            self.prepare_signal(rank).and(self.tell(&[rank], wire::Request::Complete))
+            self.prepare_signal(rank)
+                .and(self.tell(&[rank], wire::Request::Complete { rank: self.rank as u32 }))
         };
         self.with_active(|active| active.iter().map(complete).fold(Ok(()), Result::and))
     }
@@ -87,7 +88,6 @@ impl Window {
             ranks.iter().try_for_each(|&rank| locked.touch(rank).map(drop))?;
             locked.state.epoch.post()?;
             ranks.clone_into(&mut locked.state.posted);
-            locked.state.completes += ranks.len() as u64;
             Ok(())
         })?;
         if is_checked {
@@ -97,28 +97,16 @@ impl Window {
         }
     }
 
-    /// A lost origin ends the epoch too.
     pub fn wait_for_origins(&self) -> Result {
-        let count = self
-            .locked(|locked| locked.state.epoch.check_posted().map(|()| locked.state.completes))?;
-        let outcome = self.listen(|| self.own.completes() >= count, |locked| locked.next_origin());
-        self.locked(|locked| locked.state.epoch.end_exposure());
-        outcome
+        self.wait_unlocked(|polls| {
+            self.locked(|locked| locked.has_exposure_ended(is_time_to_check(polls)))
+        })
     }
 
     pub fn test_origins(&self) -> Result<bool> {
         let _watch = self.engine.watch_losses();
         self.client.library.progress();
-        self.locked(|locked| {
-            locked.state.epoch.check_posted()?;
-            let has_ended = self.own.completes() >= locked.state.completes;
-            let origin = locked.next_origin().filter(|_| !has_ended);
-            let outcome = origin.map_or(Ok(()), |rank| locked.check_while_listening(rank));
-            if has_ended || outcome.is_err() {
-                locked.state.epoch.end_exposure();
-            }
-            outcome.map(|()| has_ended)
-        })
+        self.locked(|locked| locked.has_exposure_ended(true))
     }
 
     /// Sends a request that has no reply, and waits until it needs no more progress of ours to arrive.
@@ -151,22 +139,21 @@ impl Window {
         })
     }
 
-    /// Waits for what peers send unasked. `sender` names one of them at each call.
+    /// Waits for what a peer sends unasked.
     #[inline(always)]
-    fn listen(
-        &self,
-        has_come: impl Fn() -> bool,
-        sender: impl Fn(&mut Locked) -> Option<usize>,
-    ) -> Result {
+    fn listen(&self, sender: usize, has_come: impl Fn() -> bool) -> Result {
         self.wait_unlocked(|polls| match has_come() {
-            false if polls % CHECK_EVERY == CHECK_EVERY - 1 => self.locked(|locked| {
-                sender(locked)
-                    .map_or(Ok(()), |rank| locked.check_while_listening(rank))
-                    .map(|()| false)
-            }),
+            false if is_time_to_check(polls) => {
+                self.locked(|locked| locked.check_while_listening(sender)).map(|()| false)
+            }
             has_come => Ok(has_come),
         })
     }
+}
+
+#[inline]
+fn is_time_to_check(polls: u32) -> bool {
+    polls % CHECK_EVERY == CHECK_EVERY - 1
 }
 
 impl Target {
@@ -186,9 +173,20 @@ impl Locked<'_> {
         self.touch(rank)?.check_while_listening(context, own)
     }
 
-    /// The origins of the exposure epoch in turn, so that a look costs the same in a large group.
-    fn next_origin(&mut self) -> Option<usize> {
-        let turn = self.count_quick_call() as usize;
-        self.state.posted.get(turn.checked_rem(self.state.posted.len())?).copied()
+    /// It ends once each origin has completed or is lost, and in the second case with an error.
+    #[inline]
+    fn has_exposure_ended(&mut self, checks_for_loss: bool) -> Result<bool> {
+        self.state.epoch.check_posted()?;
+        while let Some(&origin) = self.state.posted.last() {
+            if !self.window.own.completes.take(origin) {
+                match checks_for_loss.then(|| self.check_while_listening(origin)) {
+                    Some(Err(error)) => self.state.lost_origin = Some(error),
+                    _ => return Ok(false),
+                }
+            }
+            self.state.posted.pop();
+        }
+        self.state.epoch.end_exposure();
+        self.state.lost_origin.take().map_or(Ok(true), Err)
     }
 }

@@ -15,21 +15,26 @@ pub type Exposures = Arc<Local<FxHashMap<u32, Arc<Exposure>>>>;
 
 pub struct Exposure {
     pub memory: Arc<Memory>,
-    /// For each round: of how many barriers it has arrived.
+    /// Counts the barriers' requests that have arrived, for each round of a barrier.
     rounds: [AtomicU64; ROUNDS],
     /// A rank that a barrier has found to be gone.
     pub lost: OnceLock<usize>,
-    /// How many posts of each rank no access epoch has used yet.
-    posts: Mutex<FxHashMap<u32, u32>>,
-    /// Whether there are any, so that a wait need not take the lock.
-    has_posts: AtomicBool,
-    completes: AtomicU64,
+    pub posts: Signals,
+    pub completes: Signals,
+}
+
+/// How often each rank has said something that no call has taken yet.
+#[derive(Default)]
+pub struct Signals {
+    counts: Mutex<FxHashMap<u32, u32>>,
+    /// Spares a wait the lock until something has come.
+    has_any: AtomicBool,
 }
 
 impl Exposure {
     pub fn new(memory: Memory) -> Self {
-        let (rounds, lost, posts, has_posts, completes) = Default::default();
-        Self { memory: memory.into(), rounds, lost, posts, has_posts, completes }
+        let (rounds, lost, posts, completes) = Default::default();
+        Self { memory: memory.into(), rounds, lost, posts, completes }
     }
 
     #[inline]
@@ -37,36 +42,12 @@ impl Exposure {
         self.rounds[round].load(Acquire)
     }
 
-    #[inline]
-    pub fn completes(&self) -> u64 {
-        self.completes.load(Acquire)
-    }
-
-    #[inline]
-    pub fn take_post(&self, rank: usize) -> bool {
-        if !self.has_posts.load(Relaxed) {
-            return false;
-        }
-        let posts = &mut *self.posts.lock();
-        match posts.entry(rank as u32) {
-            Entry::Vacant(_) => return false,
-            Entry::Occupied(last) if *last.get() == 1 => _ = last.remove(),
-            Entry::Occupied(mut several) => *several.get_mut() -= 1,
-        }
-        self.has_posts.store(!posts.is_empty(), Relaxed);
-        true
-    }
-
     /// Takes note of a request that only tells something.
     #[inline(always)]
     pub fn note(&self, request: Request) {
         match request {
-            Request::Post { rank } => {
-                let posts = &mut *self.posts.lock();
-                *posts.entry(rank).or_default() += 1;
-                self.has_posts.store(true, Relaxed);
-            }
-            Request::Complete => _ = self.completes.fetch_add(1, Release),
+            Request::Post { rank } => self.posts.add(rank),
+            Request::Complete { rank } => self.completes.add(rank),
             Request::Barrier { round, lost } => {
                 lost.map(|rank| self.lost.set(rank as usize));
                 // Only the service writes it.
@@ -76,5 +57,28 @@ impl Exposure {
             Request::Unlock(lock) => self.memory.unlock(lock),
             Request::Flush | Request::Access { .. } | Request::Lock { .. } => {}
         }
+    }
+}
+
+impl Signals {
+    fn add(&self, rank: u32) {
+        let counts = &mut *self.counts.lock();
+        *counts.entry(rank).or_default() += 1;
+        self.has_any.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn take(&self, rank: usize) -> bool {
+        if !self.has_any.load(Relaxed) {
+            return false;
+        }
+        let counts = &mut *self.counts.lock();
+        match counts.entry(rank as u32) {
+            Entry::Vacant(_) => return false,
+            Entry::Occupied(last) if *last.get() == 1 => _ = last.remove(),
+            Entry::Occupied(mut several) => *several.get_mut() -= 1,
+        }
+        self.has_any.store(!counts.is_empty(), Relaxed);
+        true
     }
 }

@@ -11,15 +11,16 @@ use crate::proto::wire::Name;
 use crate::proto::wire::window::{Lock, Offer};
 use std::sync::Arc;
 
-/// A wait lets the MPI library make progress once in this many polls.
+/// A wait lets the MPI library make progress once in this many polls, and looks for stuck locks.
 const LIBRARY_EVERY: u32 = 64;
+const STUCK_LOCKS_EVERY: u32 = 1024;
 /// Of the calls that need no wait, one in this many polls the engine, and the library. Polling TCP is a system
 /// call, and ARMCI-MPI flushes all of its hundreds of windows whenever it waits for anything.
 const ENGINE_EVERY_CALLS: u32 = 32;
 const LIBRARY_EVERY_CALLS: u32 = 256;
 
 pub struct Window {
-    /// The client's, one step nearer.
+    /// Also in `client`. The short ways save a load by it.
     pub(super) engine: Arc<Engine>,
     pub(super) state: Arc<Local<State>>,
     pub(super) client: Arc<Windows>,
@@ -62,7 +63,10 @@ impl Window {
     pub(super) fn wait(&self, mut step: impl FnMut(&mut Locked) -> Result<bool>) -> Result {
         self.wait_unlocked(
             #[inline(always)]
-            |_| {
+            |polls| {
+                if polls % STUCK_LOCKS_EVERY == STUCK_LOCKS_EVERY - 1 {
+                    self.give_up_stuck_locks();
+                }
                 self.locked(
                     #[inline(always)]
                     |locked| step(locked),
@@ -89,6 +93,21 @@ impl Window {
             },
         );
         outcome.map(drop)
+    }
+
+    #[cold]
+    fn give_up_stuck_locks(&self) {
+        self.locked(|Locked { state, .. }| {
+            let Some(loss) = self.engine.loss_among(state.targets.names()) else { return };
+            for rank in 0..self.ranks {
+                if let Some(target) = state.targets.get_mut(rank).filter(|target| target.is_stuck())
+                {
+                    let lost = loss.lost_peer().and_then(|name| self.engine.peer(name).ok());
+                    lost.inspect(|peer| peer.set_may_exit(true));
+                    target.lose(&loss);
+                }
+            }
+        })
     }
 
     /// For a call that had nothing to wait for, and that the program may be spinning on. `count` is how

@@ -29,17 +29,20 @@ impl Window {
         if let Some(earlier) = earlier {
             _ = self.open_gate(earlier);
         }
-        if is_mapped { self.open_gate(rank) } else { Ok(()) }
+        let outcome = if is_mapped { self.open_gate(rank) } else { Ok(()) };
+        outcome.inspect_err(|_| _ = self.locked(|locked| locked.release(rank)))
     }
 
     #[inline(never)]
     pub fn unlock(&self, rank: usize) -> Result {
-        // An unused epoch ends at once, before another thread's flush can ask for its lock.
         let has_ended = self.locked(|locked| {
             let has_locks = locked.state.epoch.has_locks();
-            let Some(target) = locked.in_epoch(rank).filter(|_| has_locks) else {
+            let Some(target) =
+                locked.in_epoch(rank).filter(|target| has_locks && !target.is_ending)
+            else {
                 return Error::NotLocked(rank).raise();
             };
+            target.is_ending = true;
             Ok(target.is_settled(Level::Unlocked).then(|| locked.release(rank)))
         })?;
         if let Some(count) = has_ended {

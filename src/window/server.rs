@@ -27,7 +27,7 @@ impl Server for WindowServer {
             replies,
             last: (0, None),
             accesses: 0,
-            is_locking: false,
+            will_release: false,
         };
         serving.handle_all(Requests::of(frame)).map(|()| serving.accesses)
     }
@@ -42,7 +42,7 @@ struct Serving<'a> {
     last: (u32, Option<&'a Exposure>),
     accesses: usize,
     /// Whether the requests are guarded by a lock that is released after them, with a reply of its own.
-    is_locking: bool,
+    will_release: bool,
 }
 
 impl Serving<'_> {
@@ -86,17 +86,17 @@ impl Serving<'_> {
                 }
                 reach.apply(kernel, data.into(), Buffer::EMPTY, self.library);
             }
-            Request::Lock { .. } if self.is_locking => return Err(Malformed::Field("lock")),
+            Request::Lock { .. } if self.will_release => return Err(Malformed::Field("lock")),
             Request::Lock { lock, guarded, .. } if !exposure.memory.try_lock(lock) => {
                 rest.split_off(guarded)?;
                 self.append(target, Reply::Busy);
             }
             Request::Lock { releases: false, .. } => self.append(target, Reply::Granted),
             Request::Lock { lock, guarded, .. } => {
-                self.is_locking = true;
+                self.will_release = true;
                 let outcome = rest.split_off(guarded).and_then(|guarded| self.handle_all(guarded));
                 exposure.memory.unlock(lock);
-                (self.is_locking, wants_reply) = (false, true);
+                (self.will_release, wants_reply) = (false, true);
                 outcome?;
             }
             _ => exposure.note(request),
@@ -119,7 +119,7 @@ impl Serving<'_> {
             let reply = &mut reply[..Reply::HEAD + len];
             reply[..Reply::HEAD].copy_from_slice(&head);
             fill((&mut reply[Reply::HEAD..]).into());
-            if !(rest.is_at_end() && !self.is_locking && self.replies.try_send(reply)) {
+            if !(rest.is_at_end() && !self.will_release && self.replies.try_send(reply)) {
                 self.replies.append(reply.len(), |frame| Buffer::from(&*reply).append_to(frame));
             }
         } else if len <= self.replies.max_record() - Reply::HEAD {

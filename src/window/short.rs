@@ -84,7 +84,7 @@ impl Window {
         .is_some()
     }
 
-    /// The same, for a mapped target.
+    /// Ends such a lock, if its target is mapped.
     #[inline(always)]
     pub fn try_unlock(&self, rank: usize) -> bool {
         self.try_alone(

@@ -15,9 +15,9 @@ pub struct State {
     pub targets: Members,
     /// The ranks whose gates are not closed.
     pub active: Vec<usize>,
-    /// The origins of the exposure epoch, and how many completes end it, with those of earlier ones.
+    /// The origins that have yet to complete the exposure epoch, and the loss of one that never will.
     pub posted: Vec<usize>,
-    pub completes: u64,
+    pub lost_origin: Option<Box<Error>>,
     pub barriers: u64,
     /// Counts the calls that had nothing to wait for.
     pub quick_calls: u32,
@@ -27,7 +27,7 @@ pub struct State {
 #[derive(Default)]
 pub struct Members {
     all: Vec<Member>,
-    /// As many for each rank.
+    /// The remote keys of each rank in turn. All ranks have the same number of places.
     keys: Vec<[u8; KEY_BYTES]>,
 }
 
@@ -96,6 +96,13 @@ impl Members {
         handle.keys[..slots].copy_from_slice(&self.keys[rank * slots..][..slots]);
         let (Name { job, rank }, unit, flags) = (name, unit.get(), flags.into());
         Some(Offer { job, rank, handle, unit, flags, ..Offer::new_zeroed() })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        self.all.iter().map(|member| match member {
+            Member::Untouched(member) => member.name,
+            Member::Touched(target) => target.peer.name,
+        })
     }
 
     pub fn insert(&mut self, target: Target) {

@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 const CREDITS: usize = 1 << 20;
 /// The pause before a busy lock is tried again doubles from the first to the second.
 const RETRY: [Duration; 2] = [Duration::from_micros(1), Duration::from_micros(256)];
+/// Nobody knows who holds a lock. So once a rank is lost, a lock that stays busy for this long is given up.
+const STUCK: Duration = Duration::from_secs(1);
 /// What a peer sent before it ended may come after the news of its end, on another connection.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -30,6 +32,7 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// | `NeedsLock` | `Open` | The CPU has taken a mapped target's lock |
 /// | `NeedsLock` | `Asked` | A call needs the lock, or no more requests can be kept |
 /// | `Asked` | `Open` | The service has granted the lock, and carried out the kept requests |
+/// | `Asked` | `Open` | The last reply to an unlock has come. The lock was granted and released |
 /// | `Asked` | `NeedsLock` | The lock was busy, and the service has skipped them |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
@@ -62,7 +65,7 @@ pub struct Target {
     pub direct: Direct,
     /// Whether a request has been made since the last that is answered.
     pub is_dirty: bool,
-    /// Whether an epoch has ended with such requests, which the engine's own paths could overtake.
+    /// Whether an epoch has ended with unanswered requests, which the engine's own paths could overtake.
     pub is_stale: bool,
     /// How many requests have wanted an answer: so far, and up to the last one that fetches.
     pub asked: u64,
@@ -71,11 +74,16 @@ pub struct Target {
     pub envelope: Envelope,
     awaited: VecDeque<Awaited>,
     credits_used: usize,
+    /// The requests that are kept until the gate opens.
     guarded: Vec<u8>,
-    /// Whether the lock is to be released right after them.
+    /// Whether the lock's request also releases it, after the kept requests.
     is_unlocking: bool,
     /// The last request, if [`Self::append`] added it to the open frame and no call has sent that.
     pub last_request: Option<RecordMark>,
+    /// Whether a thread is in the call that ends its epoch.
+    pub is_ending: bool,
+    /// When the lock was first found busy.
+    busy_since: Option<Instant>,
     /// When to try a busy lock again, and the pause before that.
     retry: Option<(Instant, Duration)>,
     /// An access that the target refused, and no call has reported.
@@ -145,6 +153,8 @@ impl Target {
             guarded: Vec::new(),
             is_unlocking: false,
             last_request: None,
+            is_ending: false,
+            busy_since: None,
             retry: None,
             refusal: None,
             failure: None,
@@ -158,8 +168,10 @@ impl Target {
 
     #[inline]
     pub fn end_epoch(&mut self) {
-        (self.lock, self.gate, self.is_stale) = (None, Gate::Closed, self.is_dirty);
-        (self.is_unlocking, self.retry) = (false, None);
+        (self.lock, self.gate) = (None, Gate::Closed);
+        self.is_stale = self.is_dirty || !self.awaited.is_empty();
+        (self.is_unlocking, self.is_ending, self.retry, self.busy_since) =
+            (false, false, None, None);
         self.guarded.clear();
     }
 
@@ -168,7 +180,7 @@ impl Target {
     pub fn open_gate(&mut self, context: &Context, own: &Exposure) -> Result<bool> {
         let is_open = match (self.gate, self.lock, &self.memory) {
             (Gate::Open, ..) => return Ok(true),
-            (Gate::NeedsPost, ..) => own.take_post(self.rank),
+            (Gate::NeedsPost, ..) => own.posts.take(self.rank),
             (Gate::NeedsLock, Some(lock), Some(memory)) => memory.try_lock(lock),
             (Gate::NeedsLock, Some(lock), None) => {
                 return self.ask_for(lock, context).map(|()| false);
@@ -187,13 +199,19 @@ impl Target {
             }
             return Ok(true);
         }
+        if self.gate == Gate::NeedsLock {
+            self.busy_since.get_or_insert_with(Instant::now);
+            self.check()?;
+        }
         self.check_while_listening(context, own).map(|()| false)
     }
 
     #[inline]
     fn ask_for(&mut self, lock: Lock, context: &Context) -> Result {
         self.check()?;
-        if self.retry.is_none_or(|(time, _)| Instant::now() >= time) {
+        // An unlock that finds its epoch unused does not wait, so nobody may ask behind its back.
+        let is_wanted = !self.is_ending || self.is_unlocking || self.has_guarded();
+        if is_wanted && self.retry.is_none_or(|(time, _)| Instant::now() >= time) {
             let request = wire::Request::Lock {
                 lock,
                 guarded: self.guarded.len() as u32,
@@ -211,7 +229,7 @@ impl Target {
         matches!(self.gate, Gate::NeedsLock | Gate::NeedsPost)
     }
 
-    /// Has the target release the lock: after the kept requests, if it has not been asked for.
+    /// Has the target release the lock: after the kept requests, if the lock has not been asked for.
     #[inline(always)]
     pub fn ask_for_unlock(&mut self, channel: &Channel, lock: Lock) {
         if self.gate == Gate::NeedsLock {
@@ -295,6 +313,11 @@ impl Target {
         self.asked - self.awaited.len() as u64
     }
 
+    /// Whether its lock has been busy for so long that its holder may be gone.
+    pub fn is_stuck(&self) -> bool {
+        self.gate == Gate::NeedsLock && self.busy_since.is_some_and(|since| since.elapsed() > STUCK)
+    }
+
     #[inline(always)]
     pub fn is_lost(&self) -> bool {
         self.failure.is_some()
@@ -365,6 +388,7 @@ impl Target {
                 self.guarded.clear();
             }
             Reply::Busy => {
+                self.busy_since.get_or_insert_with(Instant::now);
                 let pause = self.retry.map_or(RETRY[0], |(_, last)| RETRY[1].min(2 * last));
                 (self.gate, self.retry) = (Gate::NeedsLock, Some((Instant::now() + pause, pause)));
             }
@@ -373,6 +397,7 @@ impl Target {
                 self.refuse(Error::Unattached { rank: self.rank, address: offset, len }, awaited);
             }
         }
+        // A lock that is released at once has no reply of its own.
         if self.is_unlocking && self.awaited.is_empty() {
             self.gate = Gate::Open;
         }
@@ -422,7 +447,7 @@ impl Target {
 /// The error for the program. If it is the peer's loss, that then no longer ends the process.
 #[cold]
 pub fn claim(peer: &Peer, error: Arc<engine::Error>) -> Box<Error> {
-    if error.lost_peer().is_some() {
+    if error.lost_peer() == Some(peer.name) {
         peer.set_may_exit(true);
     }
     error.into()

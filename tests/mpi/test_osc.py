@@ -140,7 +140,12 @@ def test_without_the_helper_thread(site: Site) -> None:
 def test_threads(site: Site) -> None:
     mca = {"mpi_yield_when_idle": 1}
     passes(site, "threads scale=30 transfers:4 foreign_flush:6 counter:4", mca=mca)
-    passes(site, f"windows ordered_locks {each_flavour('threads_lock')}", mca=mca, ranks=3)
+    passes(
+        site,
+        f"windows ordered_locks {each_flavour('threads_lock')} scale=10 threads_flush",
+        mca=mca,
+        ranks=3,
+    )
 
 
 @on([Fabric.TWO_HOSTS])
@@ -196,7 +201,7 @@ def test_an_error_ends_the_job_by_default(site: Site) -> None:
 
 
 @on(ONE_HOST)
-@pytest.mark.parametrize("call", ["unlock", "request", "fence", "wait"])
+@pytest.mark.parametrize("call", ["unlock", "request", "fence", "wait", "holder"])
 def test_a_lost_peer_is_an_error_on_the_window(site: Site, call: str) -> None:
     mca = {**OSC, **NO_REPORT}
     result = site.run(f"windows lost:{call}", HIDE_DEATH, ranks=4, mca=mca, timeout=20)

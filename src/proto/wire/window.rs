@@ -98,8 +98,10 @@ pub enum Request {
     Post {
         rank: u32,
     },
-    /// The sender has called `MPI_Win_complete`.
-    Complete,
+    /// The same for `MPI_Win_complete`.
+    Complete {
+        rank: u32,
+    },
     /// One round of a barrier. `lost` is a rank that the sender knows to be gone.
     Barrier {
         round: u8,
@@ -200,7 +202,7 @@ impl Request {
             }
             Self::Unlock(lock) => (bare(UNLOCK, lock as u8), BARE),
             Self::Post { rank } => (Head { word: rank, ..bare(POST, 0) }, WITH_WORD),
-            Self::Complete => (bare(COMPLETE, 0), BARE),
+            Self::Complete { rank } => (Head { word: rank, ..bare(COMPLETE, 0) }, WITH_WORD),
             Self::Barrier { round, lost } => {
                 (Head { word: lost.unwrap_or(u32::MAX), ..bare(BARRIER, round) }, WITH_WORD)
             }
@@ -311,7 +313,7 @@ impl<'a> Requests<'a> {
             }
             UNLOCK => Request::Unlock(lock().ok_or(Malformed::Field("lock"))?),
             POST => Request::Post { rank: input.field()? },
-            COMPLETE => Request::Complete,
+            COMPLETE => Request::Complete { rank: input.field()? },
             BARRIER if usize::from(first) < ROUNDS => {
                 let lost = Some(input.field()?).filter(|&rank| rank != u32::MAX);
                 Request::Barrier { round: first, lost }

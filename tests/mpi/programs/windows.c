@@ -184,6 +184,33 @@ static void *lock_and_add(void *thread) {
     return NULL;
 }
 
+static atomic_bool is_over;
+
+static void *flush_all_along(void *unused) {
+    while (!is_over) MPI_Win_flush_all(shared.win);
+    return unused;
+}
+
+/* One thread takes and drops a contended lock with no operation, while another flushes all targets. */
+CASE(threads_flush) {
+    pthread_t flusher;
+    shared = open_window(flavour_named(argument), 8, 0);
+    MPI_Win_lock(MPI_LOCK_SHARED, rank ? rank : 1, MPI_MODE_NOCHECK, shared.win);
+    is_over = false;
+    pthread_create(&flusher, NULL, flush_all_along, NULL);
+    for (int round = 0; round < scaled(2000); round++) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, shared.win);
+        if (round % 8 == 0) fetch_add(&shared, 1, 0, 0);
+        else sched_yield();
+        MPI_Win_unlock(0, shared.win);
+    }
+    is_over = true;
+    pthread_join(flusher, NULL);
+    MPI_Win_unlock(rank ? rank : 1, shared.win), MPI_Win_fence(0, shared.win);
+    CHECK(rank || *(int64_t *)shared.memory == ranks * ((scaled(2000) + 7) / 8), "%ld", *(int64_t *)shared.memory);
+    close_window(&shared);
+}
+
 /* Each rank has a thread for each target, and they all contend for its lock. */
 CASE(threads_lock) {
     pthread_t threads[ranks];
@@ -368,6 +395,11 @@ CASE(lost) {
     MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
     MPI_Comm_group(WORLD, &all), MPI_Group_incl(all, 1, &last, &one);
     MPI_Win_fence(0, w.win), MPI_Win_fence(MPI_MODE_NOSUCCEED, w.win);
+    bool holds_lock = !strcmp(argument, "holder");
+    /* A rank notices the loss only of a peer that it has talked to. */
+    if (holds_lock) MPI_Win_lock_all(0, w.win), fetch_add(&w, 1, last, 8), MPI_Win_unlock_all(w.win), MPI_Barrier(WORLD);
+    if (holds_lock && rank == last) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, w.win), MPI_Win_flush(1, w.win);
+    if (holds_lock) MPI_Barrier(WORLD);
     ++*passed;
     CHECK(reached_outside_mpi(passed, ranks), "a rank is still in the fence");
     if (rank == last) raise(SIGKILL);
@@ -383,12 +415,17 @@ CASE(lost) {
         int unlocked = MPI_Win_unlock(last, w.win);
         status = by_request ? status : unlocked;
     }
+    if (holds_lock && !(status = MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, w.win)))
+        get_bytes(&w, &word, 8, 1, 0), status = MPI_Win_unlock(1, w.win);
     if (!strcmp(argument, "unrelated")) {
         MPI_Win_lock(MPI_LOCK_SHARED, (rank + 1) % last, 0, w.win);
         for (double end = now() + 0.5; now() < end;) fetch_add(&w, 1, (rank + 1) % last, 0);
         MPI_Recv(NULL, 0, MPI_BYTE, last, 0, WORLD, MPI_STATUS_IGNORE);
     }
     CHECK(status != MPI_SUCCESS, "the call succeeded");
+    MPI_Group_incl(all, 1, &rank, &one);
+    MPI_Win_post(one, 0, w.win), MPI_Win_start(one, 0, w.win), MPI_Win_complete(w.win);
+    GIVES(MPI_SUCCESS, MPI_Win_wait(w.win));
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win);
     word = fetch_add(&w, 1, 0, 0);
     GIVES(MPI_SUCCESS, MPI_Win_unlock(0, w.win));
@@ -405,7 +442,7 @@ int main(int argc, char **argv) {
         {"early_posts", early_posts}, {"overtaking", overtaking}, {"threads_lock", threads_lock}, {"many", many},
         {"footprint", footprint}, {"left_open", left_open}, {"shared_flavour", shared_flavour}, {"hints", hints},
         {"bad_input", bad_input}, {"fatal_by_default", fatal_by_default}, {"no_memory", no_memory}, {"lost", lost},
-        {"forwarding", forwarding}, {"ordered_locks", ordered_locks}, {"freed_at_the_end", freed_at_the_end},
+        {"threads_flush", threads_flush}, {"forwarding", forwarding}, {"ordered_locks", ordered_locks}, {"freed_at_the_end", freed_at_the_end},
     };
     bool has_threads = argc > 1 && strstr(argv[argc - 1], "threads");
     return run_cases(argc, argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, cases, COUNT(cases));
