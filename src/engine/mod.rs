@@ -139,6 +139,7 @@ impl Engine {
             has_warned_of_registration: false.into(),
             loss_watchers: Arc::default(),
             losses: Mutex::default(),
+            has_unclaimed_losses: false.into(),
             unclaimed_losses: Mutex::default(),
             address,
             lanes,

@@ -29,6 +29,8 @@ pub struct Shared {
     pub loss_watchers: Arc<AtomicUsize>,
     pub losses: Mutex<FxHashMap<Name, Arc<Error>>>,
     pub unclaimed_losses: Mutex<Vec<Arc<Error>>>,
+    /// Spares progress the lock until there is one.
+    pub has_unclaimed_losses: AtomicBool,
     pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
 }
@@ -128,7 +130,11 @@ impl Shared {
                 && !self.runtime.tolerates_failures()
         };
         match is_error {
-            true if may_be_claimed() => self.unclaimed_losses.lock().push(error),
+            true if may_be_claimed() => {
+                let unclaimed = &mut *self.unclaimed_losses.lock();
+                unclaimed.push(error);
+                self.has_unclaimed_losses.store(true, Relaxed);
+            }
             true => self.runtime.fail(&error),
             false => {}
         }
@@ -136,7 +142,8 @@ impl Shared {
 
     /// Tells the runtime of the losses that came under a watch, and that no client has claimed.
     pub fn report_unclaimed_losses(&self) {
-        if self.loss_watchers.load(Relaxed) == 0 {
+        if self.has_unclaimed_losses.load(Relaxed) && self.loss_watchers.load(Relaxed) == 0 {
+            self.has_unclaimed_losses.store(false, Relaxed);
             let losses = std::mem::take(&mut *self.unclaimed_losses.lock());
             for error in losses {
                 let peer = error.lost_peer().and_then(|peer| self.peers.get(peer));
