@@ -10,6 +10,7 @@ import pytest
 from rig import CONDA, DEBIAN12, DEBIAN13, Btl, Fabric, Host, Job
 from tests.install.user import (
     MPIRUN,
+    OVER_OB1,
     REPORT,
     User,
     assert_ran_over_the_plugin,
@@ -55,7 +56,7 @@ def private_dpkg(host: Host) -> str:
     ("host", "launch"),
     [
         (DEBIAN12, f"{MPIRUN} --mca btl self,uct"),
-        (DEBIAN13, f"{MPIRUN} -x LD_PRELOAD={DEBIAN13_STUB} --mca btl self,uct"),
+        (DEBIAN13, f"{DEFAULT_PATH} {MPIRUN} -x LD_PRELOAD={DEBIAN13_STUB} --mca btl self,uct"),
         (DEBIAN13, f"{DEFAULT_PATH} {MPIRUN} --mca btl self,uctrs"),
     ],
     ids=["debian12", "debian13-preload", "debian13-uctrs"],
@@ -67,6 +68,13 @@ def test_deb(host: Host, launch: str, packages: Path, tmp_path: Path) -> None:
 
     subprocess.run(["dpkg-deb", "-x", package, tmp_path / "files"], check=True)
     assert_stripped(next((tmp_path / "files").rglob("mca_btl_uct.so")).parent)
+
+
+def test_deb_preloaded_needs_no_path_under_osc_rdma(packages: Path, tmp_path: Path) -> None:
+    (package,) = (packages / DEBIAN13.series).iterdir()
+    launch = f"{OVER_OB1} --mca osc sm,rdma -x LD_PRELOAD={DEBIAN13_STUB} --mca btl self,uct"
+    script = f"{private_dpkg(DEBIAN13)}\ndpkg -i {package}\n{REPORT} {launch} ./app"
+    assert_ran_over_the_plugin(User(DEBIAN13, tmp_path).tries(script), ("puts", "gets", "atomics"))
 
 
 def test_deb_of_the_other_series_is_refused(packages: Path, tmp_path: Path) -> None:

@@ -11,7 +11,8 @@ from rig import CACHE, ROOT, Host, Result
 from rig.hosts import RIG
 
 REPORT = "OMPI_MCA_btl_uct_report=1"
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1 --mca osc sm,uct"
+OVER_OB1 = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca pml ob1"
+MPIRUN = f"{OVER_OB1} --mca osc sm,uct"
 
 # Unlike the rig's host, a user's has a network, which changes what mpirun accepts.
 NETWORK = """
@@ -83,10 +84,12 @@ def printed_lines(result: Result) -> str:
     return "\n".join(re.findall(r"^    ((?:\. |.*mpirun ).*)$", result.stdout, re.MULTILINE))
 
 
-def assert_ran_over_the_plugin(result: Result) -> None:
+def assert_ran_over_the_plugin(
+    result: Result, one_sided: tuple[str, ...] = ("window_operations",)
+) -> None:
     assert result.status == 0, str(result)
     assert len(result.counts) == 2, str(result)
-    assert all(result.total[name] for name in ("sends", "window_operations")), str(result)
+    assert all(result.total[name] for name in ("sends", *one_sided)), str(result)
     assert result.stderr.splitlines() == result.report, str(result)
 
 
