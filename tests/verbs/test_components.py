@@ -54,7 +54,7 @@ def test_collectives(guest: Guest, host: Host, transports: str) -> None:
 
 @both_hosts_and_in_ci(DEBIAN12)
 def test_a_sample_of_windows(guest: Guest, host: Host) -> None:
-    line = "model scale=6 rounds:1 info=acc_single_intrinsic words:2"
+    line = "model scale=6 rounds:1 info=acc_single_intrinsic scale=1 words:2"
     Cluster(guest, host).passes(line, "window_operations served native_atomics", mca=OSC)
 
 

@@ -212,10 +212,10 @@ static void run_epoch(struct round *r) {
     if (r->epoch >= LOCKS) MPI_Barrier(WORLD), MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, win), MPI_Win_unlock(rank, win);
 }
 
-static void run_round(uint64_t seed, const struct element *e) {
+static void run_round(uint64_t seed, const struct element *e, int most_bytes) {
     uint64_t state = seed;
     struct round r = {.seed = seed, .e = e, .epoch = below(&state, EPOCHS)};
-    r.longest = 1 + random_size(&state, LONGEST / e->extent);
+    r.longest = 1 + random_size(&state, most_bytes / e->extent);
     r.room = room_for(r.longest);
     size_t count = ranks * SLOTS * r.room, slot_bytes = r.room * e->extent;
     r.w = open_window(below(&state, FLAVOURS), count * e->extent, 0);
@@ -237,15 +237,15 @@ static void run_round(uint64_t seed, const struct element *e) {
 CASE(rounds) {
     const struct element *elements;
     int count = predefined_elements(&elements);
-    for (int i = 0; i < scaled(2 * count); i++) run_round(seed_of(atoi(argument), i), &elements[(i + atoi(argument)) % count]);
+    for (int i = 0; i < scaled(2 * count); i++) run_round(seed_of(atoi(argument), i), &elements[(i + atoi(argument)) % count], LONGEST);
 }
 
-/* The same, for the types of 8 bytes. */
+/* The same, for the types of 8 bytes. The scale shortens the calls, since a NIC takes a round trip for each element. */
 CASE(words) {
     const struct element *elements;
     int count = predefined_elements(&elements);
     for (int i = 0; i < count; i++)
-        if (elements[i].extent == 8) run_round(seed_of(atoi(argument), i), &elements[i]);
+        if (elements[i].extent == 8) run_round(seed_of(atoi(argument), i), &elements[i], scaled(LONGEST));
 }
 
 /* Every operation of every type, on one element at a time. */
