@@ -55,9 +55,6 @@ class Contender:
     def tuned(self, mca: Settings, env: Settings | None = None) -> "Contender":
         return replace(self, mca={**self.mca, **mca}, env={**self.env, **(env or {})})
 
-    def named(self, name: str) -> "Contender":
-        return replace(self, name=name)
-
     def job(self, argv: Sequence[str | Path]) -> Job:
         bind = ["sh", "-c", 'exec taskset -c "$OMPI_COMM_WORLD_RANK" "$0" "$@"']
         argv = [*bind, *argv] if self.core_of_each_rank else argv

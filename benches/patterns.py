@@ -1,6 +1,7 @@
 """One-sided operations as applications use them: osc/uct against the best peer."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from benches import intel
@@ -43,8 +44,8 @@ def _measure(path: str, options: Options) -> dict[str, Samples]:
     single = [case for case in chosen if one_sided(case)]
     allocated = [case for case in chosen if case.startswith("alloc-")]
     created = [case for case in chosen if case not in single + allocated]
-    rdma = options.ours(path).named("osc/rdma over ours")
-    shared = OWN_BTL[path].tuned({"osc": "sm"}).named("osc/sm")
+    rdma = replace(options.ours(path), name="osc/rdma over ours")
+    shared = replace(OWN_BTL[path].tuned({"osc": "sm"}), name="osc/sm")
     groups = {
         "created": _launches([ours, OWN_BTL[path], UCX[path]], "patterns.c", created),
         "allocated": _launches([ours, shared], "patterns.c", allocated if path == "node" else []),

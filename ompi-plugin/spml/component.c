@@ -172,7 +172,6 @@ static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool t
     static mca_spml_base_module_t module;
     (void) progress_threads, (void) threads;
 #define BIND_OURS(name) plugin.name##_ = plugin_need("mca_spml_uct_" #name);
-#define BIND_HOSTS(name) host.name = host_need(#name);
     PLUGIN_FUNCTIONS(BIND_OURS)
     HOST_SYMBOLS(BIND_HOSTS)
     plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, calling_routine});

@@ -184,9 +184,18 @@ impl Layout {
 
     /// The same for all of the packed data, from its start.
     pub fn parts(&self, limit: usize) -> impl Iterator<Item = (usize, Strided)> {
-        let mut offset = 0;
+        self.parts_between(0, self.size(), limit)
+    }
+
+    #[inline(always)]
+    fn parts_between(
+        &self,
+        mut offset: usize,
+        end: usize,
+        limit: usize,
+    ) -> impl Iterator<Item = (usize, Strided)> {
         std::iter::from_fn(move || {
-            let part = (offset < self.size()).then(|| self.part(offset, limit))?;
+            let part = (offset < end).then(|| self.part(offset, limit.min(end - offset)))?;
             offset += part.1.size();
             Some(part)
         })
@@ -196,16 +205,12 @@ impl Layout {
     pub fn runs<'a, A, M>(
         &self,
         buffer: Buffer<'a, A, M>,
-        mut offset: usize,
+        offset: usize,
         len: usize,
     ) -> impl Iterator<Item = Buffer<'a, A, M>> {
-        let end = offset + len;
-        let parts = std::iter::from_fn(move || {
-            let (displacement, part) = (offset < end).then(|| self.part(offset, end - offset))?;
-            offset += part.size();
-            Some(part.blocks(buffer.slice(displacement, part.extent())))
-        });
-        parts.flatten()
+        self.parts_between(offset, offset + len, usize::MAX).flat_map(
+            move |(displacement, part)| part.blocks(buffer.slice(displacement, part.extent())),
+        )
     }
 
     /// Fills `packed` with the packed data of `buffer`, from `offset` on.

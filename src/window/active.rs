@@ -26,9 +26,8 @@ impl Window {
     /// fetch, and in a dynamic window a refusal.
     #[inline]
     fn prepare_signal(&self, rank: usize) -> Result {
-        let is_ready = |target: &Target| {
-            target.answered() >= target.last_fetch && target.direct.flushed == target.direct.started
-        };
+        let is_ready =
+            |target: &Target| target.answered() >= target.last_fetch && target.direct.is_flushed();
         match self.is_dynamic {
             true => self.settle(rank, Level::Remote),
             false if self.locked(|locked| is_ready(&locked.state.targets[rank])) => Ok(()),

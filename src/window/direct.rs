@@ -52,7 +52,7 @@ impl Window {
     pub(super) fn flush_direct(&self, rank: usize) -> Result {
         let unflushed = self.locked(|locked| {
             let direct = &locked.state.targets[rank].direct;
-            (direct.flushed < direct.started).then(|| (direct.scope.clone(), direct.started))
+            (!direct.is_flushed()).then(|| (direct.scope.clone(), direct.started))
         });
         let Some((Some(scope), started)) = unflushed else { return Ok(()) };
         let _watch = self.engine.watch_losses();

@@ -3,7 +3,7 @@
 use super::error::Result;
 use super::origin::{Locked, Window};
 use super::target::{Gate, Target};
-use crate::engine::{Context, SendMode};
+use crate::engine::Context;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ impl Target {
     pub fn is_settled(&self, level: Level) -> bool {
         match self.gate {
             Gate::Open => {
-                self.direct.flushed == self.direct.started
+                self.direct.is_flushed()
                     && (self.memory.is_some() || self.is_settled_by_requests(level))
             }
             // A flush takes the lock, and an unlock has no need to.
@@ -78,8 +78,7 @@ impl Target {
             _ => {}
         }
         if self.gate == Gate::Open {
-            channel.send(SendMode::Now);
-            self.last_request = None;
+            self.send_now(&channel);
         }
         Ok(Some(if level == Level::Local { self.last_fetch } else { self.asked }))
     }
@@ -103,7 +102,7 @@ impl Locked<'_> {
     #[inline(always)]
     fn advance(&mut self, rank: usize, level: Level, stage: Stage) -> Result<Stage> {
         let target = &mut self.state.targets[rank];
-        let has_direct = target.direct.flushed < target.direct.started;
+        let has_direct = !target.direct.is_flushed();
         let answers = match stage {
             Stage::Unasked if target.is_settled(level) => return Ok(Stage::Settled),
             // The unlock must not overtake them.

@@ -129,8 +129,7 @@ impl Window {
             #[inline(always)]
             |Locked { state, context, .. }| {
                 let target = state.targets.get_mut(rank).filter(|_| state.epoch.is_passive())?;
-                let is_plain =
-                    target.gate == Gate::Open && target.direct.flushed == target.direct.started;
+                let is_plain = target.gate == Gate::Open && target.direct.is_flushed();
                 let is_due = if target.is_dirty {
                     level == Level::Remote
                 } else {
@@ -141,8 +140,7 @@ impl Window {
                 if target.is_dirty {
                     target.ask_for_flush(&channel);
                 }
-                channel.send(SendMode::Now);
-                target.last_request = None;
+                target.send_now(&channel);
                 Some(target.asked)
             },
         );

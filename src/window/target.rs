@@ -99,6 +99,13 @@ pub struct Direct {
     pub flushed: u64,
 }
 
+impl Direct {
+    #[inline(always)]
+    pub fn is_flushed(&self) -> bool {
+        self.flushed == self.started
+    }
+}
+
 pub enum Awaited {
     /// Takes all that the request fetches, which may be nothing.
     Bytes(LentMut),
@@ -271,6 +278,13 @@ impl Target {
         } else {
             self.last_request = Some(channel.append(len, append));
         }
+    }
+
+    /// Sends the open frame, after which its last request cannot be amended.
+    #[inline(always)]
+    pub fn send_now(&mut self, channel: &Channel) {
+        channel.send(SendMode::Now);
+        self.last_request = None;
     }
 
     /// Has the target answer once all requests so far are done. If it can, the last of them asks.

@@ -163,8 +163,6 @@ pub struct Encoded {
 
 impl Request {
     pub const LONGEST: usize = size_of::<Head>();
-    /// The longest block of an access, and the most blocks.
-    pub const MAX_LEN: usize = u32::MAX as usize;
 
     /// A request that fetches is answered in any case, and so is a lock.
     #[inline(always)]
