@@ -3,7 +3,6 @@
 MPICC ?= mpicc
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
-COMPONENT_DIR ?= $(HOME)/.openmpi/components
 PROFILE ?= release
 FUZZ_SECONDS ?= 60
 FUZZ_SEED ?= 1
@@ -16,57 +15,75 @@ PLUGIN = target/plugin/$(OMPI)
 DIST := target/dist
 NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
 OLD_RUST = $(BTL_UCT_CACHE)/rust-$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+FUZZ = PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH" $(CARGO) fuzz
+FUZZ_BUILD = --sanitizer none --target-dir '$(CARGO_TARGET_DIR)/fuzz'
 PYTHON := '$(BTL_UCT_CACHE)/venv/bin/python'
 
 # These targets install the system packages that they need. Any other asks first.
-UNASKED := demo test% lint conformance soak bench race asan schedules loom fuzz old-rust
+UNASKED := demo test% lint conformance soak bench race asan schedules loom fuzz old-rust checkers
 export ASK_FIRST ?= $(if $(filter $(UNASKED),$(MAKECMDGOALS)),,yes)
+
+# With PORTABLE=yes, the plugin and the command run on glibc 2.28.
+export PORTABLE ?= $(if $(filter dist rpm test-all,$(MAKECMDGOALS)),yes)
+export BTL_UCT_CACHE
+TARGET_CC = $(if $(PORTABLE),$(CURDIR)/scripts/cc-glibc-2.28,$(CC))
+BUILD = $(CARGO) rustc --profile $(PROFILE) --locked --target-dir '$(CARGO_TARGET_DIR)'
+LINKER = $(if $(PORTABLE),-- -C linker='$(TARGET_CC)')
+BUILT = $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/$(PROFILE:dev=debug)
 
 MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins install uninstall deb dist test test-all lint test-mpi test-verbs \
-	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts
+.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-verbs \
+	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts checkers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
 
-demo: toolchain mpi plugin ## Build, and run examples/demo.c over the plugin
-	@scripts/demo '$(PLUGIN)' '$(MPICC)'
+demo: toolchain mpi plugin command ## Build, and run examples/demo.c over the plugin
+	@scripts/demo '$(OMPI)' '$(MPICC)'
 
 plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HEADERS=DIR, PROFILE=dev
-	@set -e; OMPI_CFLAGS=$$(scripts/ompi-cflags '$(OMPI)' '$(MPICC)' '$(OMPI_HEADERS)'); export OMPI_CFLAGS; \
-	$(CARGO) build --profile $(PROFILE) --locked --target-dir '$(CARGO_TARGET_DIR)' --features ompi-$(subst .,-,$(OMPI)); \
-	mkdir -p '$(PLUGIN)'; \
-	install -C -m 644 '$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/$(PROFILE:dev=debug)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
-	CC='$(CC)' scripts/build-components '$(PLUGIN)'
+	@set -e; OMPI_CFLAGS=$$(scripts/ompi-cflags '$(OMPI)' '$(MPICC)' '$(OMPI_HEADERS)'); export OMPI_CFLAGS CC='$(TARGET_CC)'; \
+	$(BUILD) --lib --features ompi-$(subst .,-,$(OMPI)) $(LINKER); \
+	install -D -C -m 644 '$(BUILT)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
+	scripts/build-components '$(PLUGIN)'
+
+command: toolchain ## Build target/command/btl-uct
+	@$(BUILD) --package btl-uct-cli $(LINKER)
+	@install -D -C '$(BUILT)/btl-uct' target/command/btl-uct
 
 plugins: ## Build the plugin for both series
 	@set -e; for series in $(SERIES); do $(MAKE) plugin OMPI=$$series; done
 
-install: plugin ## Install for MPICC, and check that it loads; COMPONENT_DIR=, DESTDIR=
-	@scripts/install '$(PLUGIN)' '$(MPICC)' '$(COMPONENT_DIR)' '$(DESTDIR)'
+install: plugin command ## Install for MPICC, once a job has run on it; PREFIX=, COMPONENT_DIR=, DESTDIR=
+	@scripts/install '$(OMPI)' '$(MPICC)' '$(PREFIX)' '$(COMPONENT_DIR)' '$(DESTDIR)'
 
-uninstall: ## Undo make install; COMPONENT_DIR=, DESTDIR=
-	@scripts/uninstall '$(COMPONENT_DIR)' '$(DESTDIR)'
+uninstall: ## Undo make install; PREFIX=, COMPONENT_DIR=, DESTDIR=
+	@scripts/uninstall '$(PREFIX)' '$(COMPONENT_DIR)' '$(DESTDIR)'
 
-deb: plugin ## Build a Debian package in target/dist; OMPI=
-	@scripts/build-deb '$(PLUGIN)' $(DIST)
+deb: plugin command ## Build a Debian package in target/dist; OMPI=
+	@scripts/build-deb '$(OMPI)' $(DIST)
 
-dist: plugins ## Build a tarball with a modulefile for each series, in target/dist
-	@set -e; for series in $(SERIES); do scripts/build-tarball target/plugin/$$series $(DIST); done
+rpm: plugins command ## Build an RPM for both series in target/dist
+	@$(NEED) rpm
+	@scripts/build-rpm $(DIST)
+
+dist: plugins command ## Build a tarball for both series, with a modulefile, in target/dist
+	@scripts/build-tarball $(DIST)
 
 test: toolchain own plugin ## Test on this machine's own Open MPI, in about 10 minutes
 	$(CARGO) test --locked --workspace
 	$(PYTHON) -m pytest tests/mpi tests/connectx --hosts own
 
-test-all: test hosts plugins ## The same, then every other host and tool: all that CI tests
-	@$(NEED) guest suites
-	$(PYTHON) -m pytest --hosts others
+test-all: test hosts plugins command ## The same, then every other host and tool: all that CI tests
+	@$(NEED) guest suites pypi rpm slurm
+	scripts/meanwhile '$(MAKE) old-rust checkers PORTABLE=' $(PYTHON) -m pytest --hosts others
 	$(PYTHON) -m pytest tests/verbs -m short
 	$(PYTHON) -m tests.conformance --quick
-	$(MAKE) race asan loom fuzz old-rust FUZZ_SECONDS=10
+	$(PYTHON) -m pytest tests/asan
+	$(MAKE) race loom fuzz FUZZ_SECONDS=10 PORTABLE=
 
 lint: toolchain ## Check the Rust, C, shell and Python
 	@$(NEED) debian12 venv lint
@@ -91,10 +108,11 @@ conformance: hosts plugins ## Run other people's MPI suites; CONFORMANCE_ARGS=
 	$(PYTHON) -m tests.conformance $(CONFORMANCE_ARGS)
 
 soak: hosts plugins ## Run mixed traffic for a long time; SOAK_ARGS=
+	@$(NEED) guest
 	$(PYTHON) -m tests.soak $(SOAK_ARGS)
 
 bench: ## Compare with Open MPI's other transports; BENCH_ARGS=
-	@$(NEED) debian12 conda venv intel-mpi $(if $(filter applications,$(BENCH_ARGS)),nwchem)
+	@$(NEED) debian12 conda venv intel-mpi $(filter applications,$(BENCH_ARGS))
 	@$(MAKE) plugins
 	$(PYTHON) -m benches $(BENCH_ARGS)
 
@@ -106,7 +124,7 @@ asan: toolchain ## Run the C programs with the plugin under AddressSanitizer
 	scripts/build-asan
 	$(PYTHON) -m pytest tests/asan
 
-schedules: toolchain ## Simulate every collective for 1 to 1,025 ranks and each root
+schedules: toolchain ## Simulate every collective for 2 to 1,025 ranks and each root
 	EVERY_SCHEDULE=1 $(CARGO) test --locked --release --test schedule
 
 loom: toolchain ## Check the models of the threaded code
@@ -114,17 +132,18 @@ loom: toolchain ## Check the models of the threaded code
 
 fuzz: toolchain ## Run each target of fuzz/ for FUZZ_SECONDS; FUZZ_SEED=
 	@$(NEED) fuzz
-	@set -e; export PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH"; targets=$$($(CARGO) fuzz list); \
+	@set -e; targets=$$($(FUZZ) list); \
 	for target in $$targets; do \
-		$(CARGO) fuzz run --sanitizer none --target-dir '$(CARGO_TARGET_DIR)/fuzz' $$target -- -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS); \
+		$(FUZZ) run $(FUZZ_BUILD) $$target -- -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS); \
 	done
 
-old-rust: toolchain ## Build both plugins with the oldest Rust that Cargo.toml promises
+old-rust: toolchain ## Build both plugins, and check the command, with the oldest Rust that Cargo.toml promises
 	@$(NEED) old-rust
 	@set -e; for series in $(SERIES); do \
 		RUSTC='$(OLD_RUST)/bin/rustc' $(MAKE) plugin OMPI=$$series PROFILE=dev CARGO='$(OLD_RUST)/bin/cargo' \
 			CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)/old-rust' PLUGIN="target/old-rust/plugin/$$series"; \
 	done
+	RUSTC='$(OLD_RUST)/bin/rustc' '$(OLD_RUST)/bin/cargo' check --locked --target-dir '$(CARGO_TARGET_DIR)/old-rust' --package btl-uct-cli
 
 header: toolchain ## Write include/btl_uct.h again
 	WRITE_HEADER=1 $(CARGO) test --locked --test header
@@ -134,7 +153,14 @@ clean: ## Remove what was built; the hosts in the cache stay
 	rm -rf target
 
 toolchain:
-	@CC='$(CC)' $(NEED) build
+	@CC='$(CC)' $(NEED) build $(if $(PORTABLE),sysroot)
+
+# Only builds what race, asan and fuzz run.
+checkers: toolchain
+	@$(NEED) fuzz
+	scripts/build-asan
+	scripts/race-check --list
+	$(FUZZ) build $(FUZZ_BUILD)
 
 mpi:
 	@$(NEED) mpi

@@ -2,12 +2,13 @@
 
 use std::env;
 
-const SHIM: [&str; 8] = [
+const SHIM: [&str; 9] = [
     "btl/component.c",
     "btl/help.c",
     "btl/host.c",
     "btl/module.c",
     "btl/parameters.c",
+    "btl/selection.c",
     "btl/upcalls.c",
     "common/host_symbols.c",
     "compat/osc_rdma.c",

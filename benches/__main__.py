@@ -10,6 +10,8 @@ from benches import (
     footprint,
     helper,
     instructions,
+    message_sizes,
+    messages,
     network,
     patterns,
     raw,
@@ -26,11 +28,13 @@ from rig import RigError
 # Each benchmark, with its default number of pairs.
 BENCHMARKS = {
     "table": (table, 31),
+    "messages": (messages, 15),
     "patterns": (patterns, 15),
     "applications": (applications, 7),
     "shmem": (shmem, 15),
-    "collectives": (collectives, 31),
+    "collectives": (collectives, 9),
     "sweep": (sweep, 6),
+    "message-sizes": (message_sizes, 6),
     "network": (network, 15),
     "raw": (raw, 15),
     "instructions": (instructions, 1),
@@ -39,7 +43,7 @@ BENCHMARKS = {
     "helper": (helper, 31),
     "baseline": (baseline, 31),
 }
-USUAL = ("table", "patterns", "shmem", "collectives")
+USUAL = ("table", "messages", "patterns", "shmem", "collectives")
 
 
 def _words(text: str) -> list[str]:

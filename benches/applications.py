@@ -1,65 +1,126 @@
-"""NWChem's CCSD on Debian 12's Open MPI, against pml+osc ucx, on one node and on two hosts."""
+"""NWChem, LAMMPS and HPC Challenge on Debian 12's Open MPI, against pml+osc ucx."""
 
 import re
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from benches.contenders import SOURCES, UCX, Contender
+from benches.messages import PML
 from benches.options import Options
 from benches.output import FOLDER, Report
 from benches.patterns import OSC
 from benches.samples import Samples
-from benches.table import against
+from benches.table import compared
 from rig import DEBIAN12, Btl, Fabric, RigError
+from tests.conformance.suites import hpcc_input
 
-TARGETS = {"node": (Fabric.SHM, 1), "tcp": (Fabric.TWO_HOSTS, 1.3)}
-CASE = "ccsd"
-_PROGRAM = Path("/usr/bin/nwchem.openmpi")
-_ENERGY = re.compile(r"CCSD total energy / hartree\s+=\s+(\S+)")
-# In hartree. Sums in another order differ in the last digits.
-_TOLERANCE = 1e-9
+FABRICS = {"node": Fabric.SHM, "tcp": Fabric.TWO_HOSTS}
+_ONE_THREAD = {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
+_SECOND = 1e6
 
 
-def _launch(contender: Contender, energies: list[float]) -> dict[str, float]:
-    """The job's whole time, its start included, in microseconds."""
+@dataclass(frozen=True)
+class Application:
+    """Its expressions are matched against its output, followed by the files that it wrote."""
+
+    argv: Sequence[str | Path]
+    counter: str
+    result: str
+    """Finds a number that every run must give."""
+    tolerance: float
+    """Sums in another order differ in the last digits."""
+    times: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    """By name: what finds one of the program's own timers, and its unit in microseconds."""
+    files: Callable[[], Mapping[str, str]] = dict
+
+
+APPLICATIONS = {
+    "nwchem": Application(
+        ["/usr/bin/nwchem.openmpi", SOURCES / "ccsd.nw"],
+        "window_operations",
+        r"CCSD total energy / hartree\s+=\s+(\S+)",
+        1e-9,
+    ),
+    "lammps": Application(
+        ["/usr/bin/lmp", "-log", "none", "-in", SOURCES / "melt.lmp"],
+        "matches",
+        r"^ +2000 +(\S+)",
+        1e-9,
+        {
+            "steps": (r"^Loop time of (\S+)", _SECOND),
+            # The rank that waits least for the other's arithmetic.
+            "communication": (r"^Comm +\| (\S+)", _SECOND),
+        },
+    ),
+    "hpcc": Application(
+        ["/usr/bin/hpcc"],
+        "matches",
+        r"^Success=(1)$",
+        0,
+        {
+            "ping-pong": (r"^AvgPingPongLatency_usec=(\S+)", 1),
+            "ring": (r"^RandomlyOrderedRingLatency_usec=(\S+)", 1),
+            "random-access": (r"^MPIRandomAccess_time=(\S+)", _SECOND),
+            "transpose": (r"^PTRANS_time=(\S+)", _SECOND),
+        },
+        hpcc_input,
+    ),
+}
+
+
+def _launch(name: str, contender: Contender, results: list[float]) -> dict[str, float]:
+    """The job's whole time, its start included, and its own timers, in microseconds."""
+    application = APPLICATIONS[name]
     with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        job = contender.job([_PROGRAM, SOURCES / "ccsd.nw"])
-        result = replace(job, cwd=Path(scratch), timeout=300).run()
-    energy = _ENERGY.search(result.stdout)
-    if result.status or not energy:
-        raise RigError(f"{contender.name} failed:\n{result}")
-    if contender.btl is Btl.OURS and not result.total["window_operations"]:
-        raise RigError(f"the plugin counted no window_operations:\n{result}")
-    energies.append(float(energy[1]))
-    if max(energies) - min(energies) > _TOLERANCE:
-        raise RigError(f"{contender.name} gave {energies[-1]} hartree, and another {energies[0]}")
-    return {CASE: result.seconds * 1e6}
+        for file, text in application.files().items():
+            Path(scratch, file).write_text(text)
+        job = replace(contender.job(application.argv), cwd=Path(scratch), timeout=300).run()
+        output = "\n".join([job.stdout, *(f.read_text() for f in Path(scratch).glob("*.txt"))])
+
+    def find(expression: str) -> float:
+        found = re.search(expression, output, re.MULTILINE)
+        if job.status or not found:
+            raise RigError(f"{name} failed on {contender.name}, or lacks {expression}:\n{job}")
+        return float(found[1])
+
+    results.append(find(application.result))
+    if max(results) - min(results) > application.tolerance:
+        raise RigError(f"{name} gave {results[-1]} on {contender.name}, and before {results[0]}")
+    if contender.btl is Btl.OURS and not job.total[application.counter]:
+        raise RigError(f"the plugin counted no {application.counter}:\n{job}")
+    timers = {f"{name}:{t}": find(how) * unit for t, (how, unit) in application.times.items()}
+    return {name: job.seconds * _SECOND, **timers}
 
 
-def _measure(path: str, options: Options, energies: list[float]) -> Samples:
-    one_thread = {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
+def _measure(path: str, options: Options, results: Mapping[str, list[float]]) -> Samples:
     contenders = [
         replace(
-            c.tuned({}, one_thread), host=DEBIAN12, fabric=TARGETS[path][0], core_of_each_rank=True
+            c.tuned({}, _ONE_THREAD), host=DEBIAN12, fabric=FABRICS[path], core_of_each_rank=True
         )
-        for c in (options.ours(path).tuned(OSC), UCX[path])
+        for c in (options.ours(path).tuned({**PML, **OSC}), UCX[path])
     ]
-    return Samples().collect(
-        {c.name: partial(_launch, c, energies) for c in contenders}, options.pairs
-    )
+    samples = Samples()
+    for name in results:
+        launches = {c.name: partial(_launch, name, c, results[name]) for c in contenders}
+        samples.collect(launches, options.pairs)
+    return samples
 
 
 def run(options: Options, report: Report) -> object:
-    if not _PROGRAM.exists():
-        raise RigError(f"{_PROGRAM} is missing: run scripts/install-host nwchem")
-    energies: list[float] = []
-    by_path = {path: _measure(path, options, energies) for path in options.paths}
+    results: dict[str, list[float]] = {name: [] for name in options.choose(list(APPLICATIONS))}
+    for name in results:
+        if name not in APPLICATIONS:
+            raise RigError(f"{name} is not among {', '.join(APPLICATIONS)}")
+        if not Path(APPLICATIONS[name].argv[0]).exists():
+            raise RigError(f"{name} is missing: run scripts/install-host applications")
+    by_path = {path: _measure(path, options, results) for path in options.paths}
     report.table(
-        f"NWChem, medians of {options.pairs} pairs",
-        ["Path", "Case", "Ours", "Peer", "Speed-up", "95% interval", "Target", ""],
-        ([path, *against(s, CASE, ["ucx"], TARGETS[path][1])] for path, s in by_path.items()),
+        f"Applications, medians of {options.pairs} pairs",
+        ["Path", "Case", "Ours", "Peer", "Speed-up", "95% interval"],
+        ([path, *compared(s, case, "ucx")] for path, s in by_path.items() for case in s.values),
     )
-    report.say(f"Every run gave {energies[0]:.9f} hartree.")
+    report.say(" ".join(f"Every run of {name} gave {r[0]:.10g}." for name, r in results.items()))
     return by_path

@@ -4,12 +4,28 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import median
 
-from benches.contenders import OWN_BTL, STOCK, UCX, Contender
+from benches import intel
+from benches.contenders import OWN_BTL, UCX, Contender, kind
+from benches.messages import PML, peers
 from benches.options import Options
-from benches.output import Report, verdict
-from benches.samples import Samples
+from benches.output import Report
+from benches.samples import Launch, Samples
+from benches.table import against
 
-NODE_TARGET = 1.2
+ON_A_NODE = {
+    "barrier": 1.3,
+    "allreduce": 1.3,
+    "allreduce:8192": 1.2,
+    "allreduce:1048576": 1.2,
+    "bcast:1048576": 1.2,
+    "allgather:65536": 1.1,
+    "alltoall:65536": 1.1,
+}
+"""The least speed-ups. Any other case needs 0.95x on a node, and every case 1x over TCP."""
+
+_SIZES = (64, 1024, 8192, 16384, 65536, 262144, 1048576, 4194304)
+_KINDS = ("allreduce", "bcast", "allgather", "alltoall")
+_CASES = ["barrier", "allreduce", *(f"{name}:{size}" for name in _KINDS for size in _SIZES)]
 _OVERLAP_SIZES = ("8", "8192")
 _OVERLAP_PAIRS = 3
 # More ranks than cores can only pretend to compute, by sleeping.
@@ -17,23 +33,27 @@ _CROWD = 8
 
 
 def _ours(path: str, options: Options) -> Contender:
-    return options.ours(path).tuned({"coll_uct_priority": 100})
+    return options.ours(path).tuned({**PML, "coll_uct_priority": 100})
 
 
 def _latency(path: str, options: Options) -> Samples:
-    contenders = [_ours(path, options), OWN_BTL[path], UCX[path], *([STOCK] * (path == "node"))]
-    cases = options.choose(["barrier", "allreduce"])
-    launches = {c.name: partial(c.measure, "probe.c", cases) for c in contenders}
-    return Samples().collect(launches, options.pairs)
+    chosen, samples = options.choose(_CASES), Samples()
+    probed = [case for case in chosen if kind(case) == case]
+    patterns = [case for case in chosen if case not in probed]
+    for source, cases in (("probe.c", probed), ("patterns.c", patterns)):
+        contenders = [_ours(path, options), OWN_BTL[path], UCX[path]]
+        group: dict[str, Launch] = {c.name: partial(c.measure, source, cases) for c in contenders}
+        if path == "node":
+            group[intel.NAME] = partial(intel.measure, source, cases)
+        if cases:
+            samples.collect(group, options.pairs)
+    return samples
 
 
 def _latency_rows(path: str, samples: Samples) -> Iterator[list[str]]:
-    for case, measured in samples.values.items():
-        peer = samples.best(case, set(measured) - {"ours"})
-        ratio = samples.speedup(case, peer)
-        target = [f"{NODE_TARGET}x", verdict(ratio >= NODE_TARGET)] if path == "node" else ["", ""]
-        values = [samples.shown(case), f"{peer} {samples.shown(case, peer)}"]
-        yield [path, f"`{case}`", *values, f"{ratio:.2f}x", *target]
+    for case in samples.values:
+        least = ON_A_NODE.get(case, 0.95) if path == "node" else 1
+        yield [path, *against(samples, case, peers(samples, case), least)]
 
 
 def _overlap(path: str, ranks: int, options: Options) -> Samples:
@@ -56,7 +76,7 @@ def run(options: Options, report: Report) -> object:
     latency = {path: _latency(path, options) for path in options.paths}
     report.table(
         f"Collectives of two ranks, medians of {options.pairs} pairs",
-        ["Path", "Case", "coll/uct", "Best peer", "Speed-up", "Target", ""],
+        ["Path", "Case", "coll/uct", "Best peer", "Speed-up", "95% interval", "Target", ""],
         (row for path, samples in latency.items() for row in _latency_rows(path, samples)),
     )
     jobs = [(path, ranks) for path in options.paths for ranks in (2, _CROWD) if not options.cases]

@@ -13,7 +13,8 @@ SOURCES = Path(__file__).resolve().parent
 PATHS = ("node", "tcp")
 
 _READING = re.compile(r"^(\S+) ([\d.e+-]+) (?:us|ms|M/s|GB/s|MiB)$", re.MULTILINE)
-_WITHOUT_WINDOWS = ("lat", "rate", "bw", "idle", "barrier", "allreduce")
+_OF_MESSAGES = ("lat", "rate", "bw", "idle", "halo", "sendrecv", "strided", "deep")
+_WITHOUT_WINDOWS = (*_OF_MESSAGES, "barrier", "allreduce")
 _COUNTER_OF_KIND = {
     "put": "puts",
     "putrate": "puts",
@@ -76,6 +77,8 @@ class Contender:
 
     def _proof(self, case: str) -> str:
         """The counter that shows that the plugin did a case."""
+        if self.mca.get("pml") == "uct" and kind(case) in _OF_MESSAGES:
+            return "matches"
         if "uct" in str(self.mca.get("osc")) and kind(case) not in _WITHOUT_WINDOWS:
             return "windows" if kind(case) == "window" else "window_operations"
         if "coll_uct_priority" in self.mca and kind(case) not in ("lat", "rate", "bw"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benches.contenders import SOURCES, STOCK, Contender
+from benches.messages import PML
 from benches.options import Options
 from benches.output import FOLDER, Report
 from rig import WORK, Job, RigError
@@ -111,6 +112,7 @@ def run(options: Options, report: Report) -> object:
             (ours, "callgrind-ours"),
             (short, "callgrind-short"),
             (STOCK, "callgrind-stock"),
+            (replace(ours.tuned(PML), name="ours, pml/uct"), "callgrind-pml"),
         )
     }
     rows = []

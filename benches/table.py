@@ -78,13 +78,17 @@ def _measure(path: str, options: Options) -> Samples:
     return samples
 
 
-def against(samples: Samples, case: str, peers: Sequence[str], least: float) -> list[str]:
-    peer = samples.best(case, peers)
-    ratio = samples.speedup(case, peer)
+def compared(samples: Samples, case: str, peer: str) -> list[str]:
     values = [samples.shown(case), f"{peer} {samples.shown(case, peer)}"]
     interval = median_interval(samples.speedups(case, peer))
-    values += [f"{ratio:.2f}x", "{:.2f} to {:.2f}".format(*interval) if interval else ""]
-    return [f"`{case}`", *values, f"{least:g}x", verdict(ratio >= least)]
+    ratio = f"{samples.speedup(case, peer):.2f}x"
+    return [f"`{case}`", *values, ratio, "{:.2f} to {:.2f}".format(*interval) if interval else ""]
+
+
+def against(samples: Samples, case: str, peers: Sequence[str], least: float) -> list[str]:
+    peer = samples.best(case, peers)
+    is_met = samples.speedup(case, peer) >= least
+    return [*compared(samples, case, peer), f"{least:g}x", verdict(is_met)]
 
 
 def _beside_all(path: str, samples: Samples) -> Iterator[list[str]]:

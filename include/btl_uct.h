@@ -18,7 +18,7 @@ typedef struct opal_proc_t opal_proc_t;
 // Room for the list item at the start of a descriptor, in any build. Open MPI never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128
 
-#define BTL_UCT_PARAMETERS 13
+#define BTL_UCT_PARAMETERS 15
 
 #define BTL_UCT_SUCCESS 0
 
@@ -66,6 +66,7 @@ enum coll_uct_kind {
   COLL_UCT_KIND_ALLREDUCE,
   COLL_UCT_KIND_ALLGATHER,
   COLL_UCT_KIND_ALLTOALL,
+  COLL_UCT_KIND_REDUCE_SCATTER,
 };
 
 // MPI's predefined operations.
@@ -110,7 +111,7 @@ enum btl_uct_element
   BTL_UCT_ELEMENT_LONG_DOUBLE_COMPLEX,
   // An integer, and an `int` right behind it.
   BTL_UCT_ELEMENT_SIGNED_PAIR,
-  // A `short`, two bytes that belong to neither, and an `int`.
+  // A `short`, two bytes that belong to neither unless it is packed, and an `int`.
   BTL_UCT_ELEMENT_SHORT_PAIR,
   // A float or a double, and an `int`.
   BTL_UCT_ELEMENT_FLOAT_PAIR,
@@ -188,6 +189,23 @@ enum osc_uct_flavor {
   OSC_UCT_FLAVOR_DYNAMIC,
 };
 
+enum pml_uct_shape
+#if __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // __STDC_VERSION__ >= 202311L
+ {
+  PML_UCT_SHAPE_CONTIGUOUS,
+  // `count` blocks of `block` bytes, `stride` apart.
+  PML_UCT_SHAPE_STRIDED,
+  // Only Open MPI's convertor knows where the bytes are, or may touch them.
+  PML_UCT_SHAPE_CONVERTED,
+};
+#if __STDC_VERSION__ >= 202311L
+typedef enum pml_uct_shape pml_uct_shape;
+#else
+typedef uint8_t pml_uct_shape;
+#endif // __STDC_VERSION__ >= 202311L
+
 enum spml_uct_atomic {
   SPML_UCT_ATOMIC_ADD,
   SPML_UCT_ATOMIC_AND,
@@ -197,7 +215,10 @@ enum spml_uct_atomic {
   SPML_UCT_ATOMIC_COMPARE_SWAP,
 };
 
-// One communicator's state. MPI lets one thread at a time be in a blocking collective on it.
+// A persistent collective, apart from its buffers.
+struct coll_uct_persistent;
+
+// MPI lets one thread at a time be in a blocking collective on a communicator, so that sequence needs no lock.
 struct coll_uct_team;
 
 struct MemoryHooks;
@@ -206,7 +227,7 @@ struct osc_uct_window;
 
 struct spml_uct_context;
 
-// One of a process's UCT workers: a context, or the one-sided service.
+// One of a process's UCT workers: a context, the one-sided service, or the dedicated context.
 struct WorkerId;
 
 // The numbers in a module, from `btl_eager_limit` on.
@@ -262,6 +283,32 @@ typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
                                       void*,
                                       int);
 
+struct coll_uct_call {
+  enum coll_uct_kind kind;
+  int root;
+  // The bytes of a broadcast or a reduction, and otherwise those of one rank's block.
+  size_t len;
+  // Unless it is null, the block of each rank is so many times `len`.
+  const int *counts;
+  // Whether the input lies in the output.
+  bool is_in_place;
+  // For a reduction.
+  btl_uct_operator op;
+  btl_uct_element element;
+  size_t element_size;
+};
+
+// A buffer that a rank does not use may be null.
+struct coll_uct_buffers {
+  const void *input;
+  void *output;
+};
+
+// Starts the shim's request.
+struct coll_uct_request {
+  void (*complete)(struct coll_uct_request*);
+};
+
 // A parameter as the user typed it, and its default.
 struct coll_uct_value {
   const char *typed;
@@ -278,23 +325,25 @@ struct coll_uct_parameters {
   struct coll_uct_value allgather;
 };
 
-// A buffer that a rank does not use may be null.
-struct coll_uct_call {
-  enum coll_uct_kind kind;
-  int root;
-  // The bytes of one rank's contribution; in an all-to-all, to one rank.
-  size_t block;
-  const void *input;
-  void *output;
-  // For a reduction.
-  btl_uct_operator op;
-  btl_uct_element element;
-  size_t element_size;
-};
-
-// Starts the shim's request.
-struct coll_uct_request {
-  void (*complete)(struct coll_uct_request*);
+// The shim's functions. A `communicator` is one that has a team.
+struct coll_uct_host {
+  struct btl_uct_name (*name_of)(void *communicator, int rank);
+  // Starts a message of the pml's, and returns its request, or null.
+  void *(*post)(void *communicator,
+                int rank,
+                uint64_t sequence,
+                void *bytes,
+                size_t len,
+                bool is_receive);
+  // False if the request goes on. Otherwise it is freed, and `len` is what it received: 0 of a message that
+  // was too long, and `SIZE_MAX` if it failed.
+  bool (*test)(void *request, size_t *len);
+  void (*combine)(btl_uct_operator operator,
+                  btl_uct_element element,
+                  size_t size,
+                  void *into,
+                  const void *from,
+                  size_t len);
 };
 
 // A parameter or a counter.
@@ -388,14 +437,47 @@ struct osc_uct_reduction {
   uint8_t size;
 };
 
-// The functions of Open MPI's OpenSHMEM that we call.
-struct spml_uct_host {
-  // Gathers this many bytes from each PE.
-  int (*allgather)(void*, void*, int);
-  // Has Open MPI pass a PE's key for an address to [`mca_spml_uct_learn_key`].
-  int (*fetch_key)(const void*, int);
-  // The OpenSHMEM routine that the program is in, or null.
-  const char *(*calling_routine)(void);
+// The shim fills in the fields up to `is_bare`, and keeps the struct in place until the request has ended.
+struct pml_uct_request {
+  // The first byte, or the convertor.
+  uint8_t *start;
+  size_t size;
+  size_t count;
+  size_t block;
+  size_t stride;
+  pml_uct_shape shape;
+  // Whether its caller waits for it.
+  bool is_blocking;
+  // Whether it lies in no request of Open MPI. It is then not listed when it ends.
+  bool is_bare;
+  // Set in a bare one, once the fields below are.
+  bool has_ended;
+  bool is_truncated;
+  bool is_cancelled;
+  int32_t source;
+  int32_t tag;
+  size_t len;
+  // The next that has ended.
+  struct pml_uct_request *next;
+};
+
+struct pml_uct_received {
+  int source;
+  int tag;
+  // -1 if the receive needs a request.
+  ptrdiff_t len;
+};
+
+struct pml_uct_probe {
+  uint32_t communicator;
+  // What to look for, and then what was found.
+  int source;
+  int tag;
+  // Whether it takes the message away from other receives.
+  bool matches;
+  size_t len;
+  // For `mca_pml_uct_receive_probed`.
+  size_t message;
 };
 
 // Tells without a call that no buffer can be on a device.
@@ -404,6 +486,32 @@ struct btl_uct_accelerator {
   const size_t *check_addr;
   // That function in a job without an accelerator, and otherwise 0.
   size_t without_devices;
+};
+
+// Completes the requests of such a list.
+typedef void (*pml_uct_complete)(struct pml_uct_request*);
+
+struct pml_uct_context_id {
+  uint64_t base;
+  uint64_t sub;
+};
+
+// A communicator's remote group.
+struct pml_uct_group {
+  void *group;
+  int size;
+  // Only reads memory, so any thread may call it.
+  struct btl_uct_name (*name_of)(void*, int);
+};
+
+// The functions of Open MPI's OpenSHMEM that we call.
+struct spml_uct_host {
+  // Gathers this many bytes from each PE.
+  int (*allgather)(void*, void*, int);
+  // Has Open MPI pass a PE's key for an address to [`mca_spml_uct_learn_key`].
+  int (*fetch_key)(const void*, int);
+  // The OpenSHMEM routine that the program is in, or null.
+  const char *(*calling_routine)(void);
 };
 
 // Room for Open MPI's `mca_btl_base_component_t`, which the shim fills in when the library loads.
@@ -445,6 +553,8 @@ struct btl_uct_descriptor_fields {
   uint32_t flags;
   uint8_t order;
 };
+
+
 
 
 
@@ -602,37 +712,62 @@ int mca_btl_uct_sendi(mca_btl_base_module_t *module,
                       uint8_t tag,
                       mca_btl_base_descriptor_t **descriptor);
 
-// Returns the priority, and at 0 opens nothing. Call it before the launcher's exchange of addresses.
-// An error ends the process.
-int mca_coll_uct_open(const struct coll_uct_parameters *parameters,
-                      bool is_listed);
+// The communicator's `id` is the same on all of its ranks. Unless it `is_extended`, only its first word counts.
+struct coll_uct_team *mca_coll_uct_join(void *communicator,
+                                        const uint64_t (*id)[2],
+                                        bool is_extended,
+                                        int rank,
+                                        int ranks);
+
+// Gives the memory of its links back.
+void mca_coll_uct_leave(struct coll_uct_team *_team);
+
+// Whether a call with `total` bytes in its longer buffer is for us. All ranks answer alike.
+bool mca_coll_uct_takes(const struct coll_uct_team *team,
+                        const struct coll_uct_call *call,
+                        size_t total);
+
+// Does a call that we take. With a request it only starts it.
+void mca_coll_uct_run(const struct coll_uct_team *team,
+                      const struct coll_uct_call *call,
+                      struct coll_uct_buffers buffers,
+                      struct coll_uct_request *request);
+
+// For a call that we take. All ranks prepare theirs in the same order.
+struct coll_uct_persistent *mca_coll_uct_prepare(const struct coll_uct_team *team,
+                                                 const struct coll_uct_call *call);
+
+void mca_coll_uct_start(const struct coll_uct_team *team,
+                        const struct coll_uct_persistent *persistent,
+                        struct coll_uct_buffers buffers,
+                        struct coll_uct_request *request);
+
+void mca_coll_uct_discard(struct coll_uct_persistent *_persistent);
+
+// 0 means off. An error ends the process.
+int mca_coll_uct_priority(const struct coll_uct_parameters *parameters, bool is_listed);
+
+// Leaves all collectives to the other components. That is a warning if the user `asked` for coll/uct itself.
+void mca_coll_uct_decline(const char *why,
+                          bool asked);
+
+// Call it before the launcher's exchange of addresses. An error ends the process.
+void mca_coll_uct_open(const struct coll_uct_parameters *parameters, struct coll_uct_host host);
 
 // No team is used afterwards.
 void mca_coll_uct_close(void);
-
-// Null if `number`, which is the same on all of the communicator's ranks, is past the limit.
-// `world_rank` takes `communicator` and one of its ranks, for as long as the team lives.
-struct coll_uct_team *mca_coll_uct_join(uint32_t number,
-                                        int rank,
-                                        int ranks,
-                                        void *communicator,
-                                        int (*world_rank)(void*, int));
-
-// Call it before the communicator's number is free for another.
-void mca_coll_uct_leave(struct coll_uct_team *team);
-
-// Whether a call is for us. It looks at neither buffer, and all ranks answer alike.
-bool mca_coll_uct_takes(const struct coll_uct_team *team, const struct coll_uct_call *call);
-
-// Does a call that we take. With a request it only starts it, and has read the input when it returns.
-void mca_coll_uct_run(const struct coll_uct_team *team,
-                      const struct coll_uct_call *call,
-                      struct coll_uct_request *request);
 
 // The name is null past the last counter.
 struct btl_uct_description mca_btl_uct_counter(size_t index);
 
 uint64_t mca_btl_uct_count(size_t index);
+
+// False if this Open MPI cannot run the plugin. `has_spml` says that the program has OpenSHMEM, and
+// that spml/uct was built. An error ends the process.
+bool mca_hook_uct_open(bool has_spml);
+
+// Starts the report with the job's line, and ends a job that requires more of us than we carry.
+void mca_hook_uct_judge(void);
 
 osc_uct_error *mca_osc_uct_access(const struct osc_uct_window *window,
                                   const struct osc_uct_call *call);
@@ -726,9 +861,77 @@ void mca_osc_uct_sync(const struct osc_uct_window *window);
 
 struct btl_uct_description mca_btl_uct_parameter(size_t index);
 
+// Sends a short message whole. False if it needs a request.
+bool mca_pml_uct_send_now(const uint8_t *bytes,
+                          size_t len,
+                          uint32_t communicator,
+                          int rank,
+                          int tag,
+                          bool is_blocking);
+
+bool mca_pml_uct_send(struct pml_uct_request *request,
+                      uint32_t communicator,
+                      int rank,
+                      int tag,
+                      bool is_synchronous);
+
+bool mca_pml_uct_receive(struct pml_uct_request *request,
+                         uint32_t communicator,
+                         int source,
+                         int tag);
+
+// Receives a short message whole. If it `may_spin`, it waits a moment for one.
+struct pml_uct_received mca_pml_uct_receive_now(uint8_t *bytes,
+                                                size_t room,
+                                                uint32_t communicator,
+                                                int source,
+                                                int tag,
+                                                bool may_spin);
+
+// The other arguments are those that the receive was started with.
+bool mca_pml_uct_cancel_receive(const struct pml_uct_request *request,
+                                uint32_t communicator,
+                                int source,
+                                int tag);
+
+bool mca_pml_uct_cancel_send(const struct pml_uct_request *request);
+
+// True if it has found a message. It makes no progress.
+bool mca_pml_uct_probe(struct pml_uct_probe *probe);
+
+bool mca_pml_uct_receive_probed(struct pml_uct_request *request, size_t message);
+
+// For Open MPI to call whenever it makes progress. It has the shim complete what has ended.
+int mca_pml_uct_progress(void);
+
+// Call it before the launcher's exchange of addresses. An error ends the process.
+struct btl_uct_accelerator mca_pml_uct_open(pml_uct_complete complete);
+
+bool mca_pml_uct_is_on_device(const void *buffer);
+
+// For a job under ULFM. Unless another pml is listed, it ends the process.
+void mca_pml_uct_decline(bool has_other);
+
+void mca_pml_uct_close(void);
+
+// Ends the job unless this process has selected pml/uct too.
+void mca_pml_uct_check_peer(struct btl_uct_name peer);
+
+// A communicator whose ranks index it differently has an `extended` context id.
+void mca_pml_uct_add_communicator(uint32_t index,
+                                  const struct pml_uct_context_id *extended,
+                                  int rank,
+                                  struct pml_uct_group group);
+
+// Open MPI may destroy a communicator after it has closed the component.
+void mca_pml_uct_remove_communicator(uint32_t index);
+
 int mca_btl_uct_component_progress(void);
 
 extern void btl_uct_shim_adopt(mca_btl_base_component_3_0_0_t *component);
+
+// Prints `why` and ends the job, at a time when Open MPI may not have started.
+extern void btl_uct_shim_refuse(const char *why);
 
 // Calls Open MPI's handler for `tag`. False if there is none.
 extern bool btl_uct_shim_deliver(uint8_t tag,
@@ -743,6 +946,9 @@ extern uint8_t *btl_uct_shim_contiguous(opal_convertor_t *convertor);
 extern size_t btl_uct_shim_pack(opal_convertor_t *convertor,
                                 uint8_t *into,
                                 size_t len);
+
+// Gives a convertor that is prepared for receiving its next bytes.
+extern void btl_uct_shim_unpack(opal_convertor_t *convertor, const uint8_t *from, size_t len);
 
 extern struct btl_uct_name btl_uct_shim_name(opal_proc_t *process);
 
@@ -765,6 +971,15 @@ extern void btl_uct_shim_parse_file(const char *path, void (*on_line)(const char
 // Reads a value of `btl_uct_flags`. False if it is none.
 extern bool btl_uct_shim_parse_flags(const char *text, uint32_t *flags);
 
+// A framework's list of components, or null unless Open MPI has read it.
+extern const char *btl_uct_shim_registered_list(const char *framework);
+
+// Replaces it. Call it before the framework opens.
+extern void btl_uct_shim_set_list(const char *project, const char *framework, const char *list);
+
+// Adds to the component path.
+extern void btl_uct_shim_search_folders(const char *path);
+
 // Gives `osc_rdma_<name>` the `value` unless the user set it, and writes back the one in force.
 // False if there is no such parameter.
 extern bool btl_uct_shim_set_osc_default(const char *name, uint64_t *value);
@@ -776,7 +991,7 @@ extern int btl_uct_shim_device_copy(void *to, const void *from, size_t len);
 extern void btl_uct_shim_show(const char *topic, const char *text, bool ends_job);
 
 // Collective. An error ends the process.
-void mca_spml_uct_open(struct spml_uct_host host);
+void mca_spml_uct_open(struct spml_uct_host host, bool threads);
 
 // Returns the key to give to other PEs, which lives until the close. The first segment is the heap,
 // and nothing is in it yet.
@@ -793,7 +1008,13 @@ void mca_spml_uct_prepare_close(void);
 
 void mca_spml_uct_close(void);
 
-struct spml_uct_context *mca_spml_uct_create_context(bool threads);
+// The context numbers PEs as the `size` entries of `pes` do, unless that is null.
+struct spml_uct_context *mca_spml_uct_create_context(bool threads,
+                                                     void *team,
+                                                     const int *pes,
+                                                     int size);
+
+void *mca_spml_uct_team_of(const struct spml_uct_context *context);
 
 void mca_spml_uct_destroy_context(struct spml_uct_context *context);
 
@@ -842,7 +1063,7 @@ void mca_spml_uct_put_signal(const struct spml_uct_context *context,
 void *mca_spml_uct_pointer(const void *address, int pe);
 
 // Ends the job unless a wait or a test could ever see another PE's store to `address`.
-void mca_spml_uct_check_wait(const void *address, int comparison, bool is_valid);
+void mca_spml_uct_check_wait(const void *address, size_t len, int comparison, bool is_valid);
 
 // Ends the job with a message that names the running routine.
 void mca_spml_uct_refuse(const char *routine, const char *why);

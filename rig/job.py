@@ -131,8 +131,7 @@ class Job:
             timeout=self.timeout + 30,
         )
         seconds = time.monotonic() - start
-        # 5.0's launcher ends each help message with a NUL.
-        stderr = _LAUNCHER_RACE.sub("", done.stderr.replace("\0", ""))
+        stderr = clean(done.stderr)
         return Result(shlex.join(command), done.returncode, done.stdout, stderr, seconds)
 
     def _selection(self) -> Settings:
@@ -174,6 +173,7 @@ class Job:
             self.mca.get("spml") == "uct"
             or any(name.startswith("coll") for name in self.mca)
             or "uct" in str(osc)
+            or "uct" in str(self.mca.get("pml"))
             or (self.btl is Btl.OURS and (osc is None or str(osc).startswith("^")))
         )
         path = component_path(self.host) if wants_others or self.btl is Btl.INSTALLED else {}
@@ -182,6 +182,11 @@ class Job:
         if not self.host.has_built_in_uct or self.btl is Btl.UCTRS:
             return component_path(self.host)
         return {"LD_PRELOAD": str(self.host.plugin("libbtl_uct_preload.so")), **path}
+
+
+def clean(stderr: str) -> str:
+    """Without the launcher's noise, such as the NUL that ends each of 5.0's help messages."""
+    return _LAUNCHER_RACE.sub("", stderr.replace("\0", ""))
 
 
 def simulated_nic() -> Path:

@@ -6,6 +6,7 @@
 mod ompi;
 
 pub mod coll;
+pub mod matching;
 pub mod shmem;
 pub mod window;
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.mpi.harness")
+pytest.register_assert_rewrite("tests.mpi.harness", "tests.install.user")
 
 from rig import OWN  # noqa: E402
 

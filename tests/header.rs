@@ -10,6 +10,7 @@ fn committed_header_equals_cbindgens_output() {
         .with_src("src/ompi/mod.rs")
         .with_src("src/window/error.rs")
         .with_src("src/mem/reduce.rs")
+        .with_src("src/proto/schedule/kind.rs")
         .with_src("src/proto/wire/name.rs");
     let mut written = Vec::new();
     sources.generate().unwrap().write(&mut written);

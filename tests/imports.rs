@@ -13,7 +13,7 @@ use syn::{Item, UseTree};
 /// Highest first. The modules of one layer may not import each other.
 const LAYERS: &[&[&str]] = &[
     &["ompi"],
-    &["coll", "shmem", "window"],
+    &["coll", "matching", "shmem", "window"],
     &["engine"],
     &["ring"],
     &["tcp", "uct"],

@@ -5,7 +5,7 @@ mod decoders;
 #[path = "support/seeded.rs"]
 mod seeded;
 
-use btl_uct::mem::{Atomic, AtomicOp, Buffer, Strided, Width};
+use btl_uct::mem::{Atomic, AtomicOp, Buffer, Width};
 use btl_uct::proto::wire::*;
 use proptest::collection::vec;
 use proptest::option;
@@ -91,6 +91,7 @@ mod values {
                     shared_page,
                     tcp: narrow.then_some((pid as u16, greeting::Secret([machine as u8; 32]))),
                     prefers_rdma: pid % 2 == 0,
+                    has_helper: pid % 3 == 0,
                     lanes,
                 }
             },
@@ -156,16 +157,10 @@ mod values {
 
     pub fn requests() -> impl Strategy<Value = Vec<(Target, Request<'static>)>> {
         let len = || prop_oneof![0..=Request::MAX_LEN as u32, Just(Request::MAX_LEN as u32)];
-        let blocks = || {
-            (0..=5usize, 1..=5usize, 0..1usize << 40)
-                .prop_map(|(count, block, stride)| Strided::new(count, block, stride).unwrap())
-        };
         let request = prop_oneof![
             (0..=26usize).prop_map(|len| Request::Put(&b"abcdefghijklmnopqrstuvwxyz"[..len])),
             (0..=26usize)
                 .prop_map(|len| Request::PutFragment(&b"abcdefghijklmnopqrstuvwxyz"[..len])),
-            blocks().prop_map(|blocks| Request::Scatter(blocks, &[7; 25][..blocks.size()])),
-            blocks().prop_map(Request::Gather),
             len().prop_map(|len| Request::Get { len }),
             len().prop_map(|len| Request::GetInPlace { len }),
             len().prop_map(|len| Request::PutInPlace { len }),
@@ -471,12 +466,12 @@ mod meaning {
 #[test]
 fn a_write_stays_within_the_banks() {
     use btl_uct::proto::wire::BankWrite;
-    let fits = |offset, flag| {
-        let frame = [BankWrite { offset, flag, stamp: 1 }.as_bytes(), &[7; 16]].concat();
-        BankWrite::decode(&frame, 4096).is_ok()
+    let fits = |offset, slot| {
+        let write = BankWrite { inbox: 1, offset, slot, stamp: 1, taken: 0 };
+        BankWrite::decode(&[write.as_bytes(), &[7; 16]].concat(), 4096).is_ok()
     };
-    assert!(fits(4080, 4088) && fits(0, 0));
-    for (offset, flag) in [(4081, 0), (u64::MAX, 0), (0, 4096), (0, 4), (0, u64::MAX - 7)] {
+    assert!(fits(4080, 4080) && fits(0, 0));
+    for (offset, flag) in [(4081, 0), (u32::MAX, 0), (0, 4088), (0, 4), (0, u32::MAX - 7)] {
         assert!(!fits(offset, flag), "{offset}, {flag}");
     }
 }

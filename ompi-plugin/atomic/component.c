@@ -44,7 +44,7 @@ static mca_atomic_base_module_t *query(int *priority)
 
 __attribute__((visibility("default"))) mca_atomic_base_component_t mca_atomic_uct_component = {
     .atomic_version = {MCA_ATOMIC_BASE_VERSION_2_0_0, .mca_component_name = "uct",
-                       MCA_BASE_MAKE_VERSION(component, OSHMEM_MAJOR_VERSION, OSHMEM_MINOR_VERSION, OSHMEM_RELEASE_VERSION)},
+                       OUR_VERSION},
     .atomic_startup = startup,
     .atomic_finalize = finalize,
     .atomic_query = query,

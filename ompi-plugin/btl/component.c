@@ -1,5 +1,4 @@
 /* The BTL component: parameter registration and btl_init. */
-#include "btl/component.h"
 #include "btl/host.h"
 
 #include <stdlib.h>
@@ -29,8 +28,8 @@ static bool btl_list_has(const char *name)
     return btl_list()[0] != '^' && strstr(btl_list(), name);
 }
 
-/* Only one name is active in a job: uctrs if the btl list includes it, and otherwise uct. The inactive
- * one registers no parameters, which leaves the btl_uct_* names free to be synonyms. */
+/* Only one name is active in a job: uctrs if the btl list includes it, and otherwise uct. An inactive uct
+ * registers no parameters, which leaves the btl_uct_* names free to be synonyms. */
 static bool is_active(const struct instance *instance)
 {
     return btl_list_has("uctrs") == (instance == &as_uctrs);
@@ -48,9 +47,9 @@ static int register_instance(struct instance *instance)
 {
     refusal = host_bind();
     instance->is_registered = false;
-    if (!refusal && is_active(instance)) {
+    if (!refusal && (is_active(instance) || instance == &as_uctrs)) {
         register_variables(instance);
-        if (instance == &as_uctrs) {
+        if (is_active(instance) && instance == &as_uctrs) {
             parameters_add_uct_synonyms();
         }
     }
@@ -68,6 +67,18 @@ static struct btl_uct_job describe_job(bool threads)
         .local_ranks = host.opal_process_info->num_local_peers + 1,
         .threads = threads || *host.opal_uses_threads,
     };
+}
+
+const char *btl_uct_shim_misfit(bool *reads_parameters)
+{
+    refusal = host_bind();
+    *reads_parameters = host.mca_base_var_find && host.mca_base_var_get_value && host.mca_base_var_set_value && host.opal_util_keyval_parse;
+    return refusal;
+}
+
+void btl_uct_shim_refuse(const char *why)
+{
+    host_refuse(why);
 }
 
 uint32_t btl_uct_shim_bind_host(void)
@@ -142,19 +153,26 @@ static mca_btl_base_module_t **init_instance(struct instance *instance, int *cou
 ENTRY_POINTS(as_uct)
 ENTRY_POINTS(as_uctrs)
 
-/* Points a component struct, ours or a stub's, at the entry points for its name. */
+/* Makes a component struct, ours or a stub's, the BTL under the name that it holds. */
 void btl_uct_shim_adopt(mca_btl_base_component_t *component)
 {
-    bool is_uct = 0 == strcmp(component->btl_version.mca_component_name, "uct");
+    bool is_uct = strcmp(component->btl_version.mca_component_name, "uctrs");
     (is_uct ? &as_uct : &as_uctrs)->component = component;
-    component->btl_version.mca_register_component_params = is_uct ? register_as_uct : register_as_uctrs;
-    component->btl_init = is_uct ? init_as_uct : init_as_uctrs;
-    component->btl_progress = mca_btl_uct_component_progress;
+    *component = (mca_btl_base_component_t){
+        .btl_version = {MCA_BTL_DEFAULT_VERSION("uct"), .mca_register_component_params = is_uct ? register_as_uct : register_as_uctrs},
+        .btl_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
+        .btl_init = is_uct ? init_as_uct : init_as_uctrs,
+        .btl_progress = mca_btl_uct_component_progress,
+    };
+    mca_base_component_t *version = &component->btl_version;
+    strcpy(version->mca_component_name, is_uct ? "uct" : "uctrs");
+    version->mca_component_major_version = BTL_UCT_MAJOR;
+    version->mca_component_minor_version = BTL_UCT_MINOR;
+    version->mca_component_release_version = BTL_UCT_PATCH;
 }
 
 /* rustc exports only what Rust defines, so Rust defines the struct's storage and this fills it in. */
 __attribute__((constructor)) static void fill_own_component(void)
 {
-    mca_btl_uct_component = (mca_btl_base_component_t) COMPONENT_NAMED("uct");
     btl_uct_shim_adopt(&mca_btl_uct_component);
 }

@@ -29,12 +29,13 @@ extern bool opal_progress_yield_when_idle;
     X(mca_btl_base_param_register) X(mca_btl_base_active_message_trigger) \
     X(opal_btl_base_framework) X(opal_memory_base_framework) X(opal_mem_hooks_support_level)       \
     X(opal_mem_hooks_register_release) X(opal_mem_hooks_unregister_release) X(opal_bitmap_set_bit) \
-    X(opal_convertor_pack) X(opal_proc_local_get) X(opal_proc_for_name) X(opal_process_info)       \
+    X(opal_convertor_pack) X(opal_convertor_unpack) X(opal_proc_local_get) X(opal_proc_for_name) X(opal_process_info)       \
     X(opal_output_get_verbosity) X(opal_progress_yield_when_idle) X(opal_uses_threads)             \
     X(opal_object_t_class) X(opal_free_list_item_t_class) X(opal_proc_t_class)                     \
     X(opal_convertor_t_class) X(opal_progress) X(opal_progress_register) X(opal_install_dirs)      \
     X(opal_util_keyval_parse) X(mca_base_framework_register) X(mca_btl_base_flag_enum)             \
-    X(mca_base_framework_is_registered) SERIES_SYMBOLS(X)
+    X(mca_base_framework_is_registered) X(mca_base_var_set_value) X(mca_btl_base_modules_initialized) \
+    SERIES_SYMBOLS(X)
 
 /* Each member points to Open MPI's symbol of the same name. */
 extern struct host {

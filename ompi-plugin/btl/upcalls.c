@@ -2,8 +2,8 @@
 #include "btl/host.h"
 #include "series_btl.h"
 
-/* OMPI_MPI_STATE_INIT_COMPLETED. Its header would pull in all of the MPI layer's. */
-enum { MPI_RUNNING = 2 };
+/* OMPI_MPI_STATE_INIT_STARTED and _COMPLETED. Their header would pull in all of the MPI layer's. */
+enum { MPI_STARTING = 1, MPI_RUNNING = 2 };
 
 const struct btl_uct_convertor_layout btl_uct_shim_convertor = {
     .flags = offsetof(opal_convertor_t, flags),
@@ -44,6 +44,13 @@ size_t btl_uct_shim_pack(opal_convertor_t *convertor, uint8_t *into, size_t len)
     return len;
 }
 
+void btl_uct_shim_unpack(opal_convertor_t *convertor, const uint8_t *from, size_t len)
+{
+    struct iovec part = {.iov_base = (void *) from, .iov_len = len};
+    uint32_t parts = 1;
+    host.opal_convertor_unpack(convertor, &part, &parts, &len);
+}
+
 struct btl_uct_name btl_uct_shim_name(opal_proc_t *process)
 {
     return (struct btl_uct_name){.job = process->proc_name.jobid, .rank = process->proc_name.vpid};
@@ -70,6 +77,11 @@ static int fenced_state(void)
 {
     const bool *skips_fence = host_parameter("async", "mpi", "finalize");
     return host.mpi_state && !(skips_fence && *skips_fence) ? *host.mpi_state : 0;
+}
+
+bool btl_uct_shim_is_in_mpi_init(void)
+{
+    return host.mpi_state && *host.mpi_state == MPI_STARTING;
 }
 
 bool btl_uct_shim_is_running(void)

@@ -7,177 +7,171 @@
 /* The call is for the fallback component. No status of Open MPI has this value. */
 enum { DECLINED = 1 << 20 };
 
-struct request {
-    union {
-        ompi_request_t super;
-        char room[REQUEST_ROOM];
-    };
-    struct coll_uct_request completion;
-    struct buffer output;
-};
-
-static void complete_request(struct coll_uct_request *completion)
-{
-    struct request *request = (struct request *) ((char *) completion - offsetof(struct request, completion));
-    request->super.req_status.MPI_ERROR = buffer_close(&request->output, true);
-    ompi_request_complete(&request->super, true);
-}
-
-static int free_request(ompi_request_t **handle)
-{
-    ompi_communicator_t *comm = (*handle)->req_mpi_object.comm;
-    int status = release_request(handle);
-    if (status == MPI_SUCCESS) {
-        OBJ_RELEASE(comm);
-    }
-    return status;
-}
-
-/* The request retains the communicator, because the program may free that before the collective ends. */
-static struct request *request_on(ompi_communicator_t *comm)
-{
-    struct request *ours = new_request(host.ompi_coll_base_nbc_request_t_class, sizeof *ours, OMPI_REQUEST_COLL, free_request);
-    if (ours) {
-        ours->super.req_mpi_object.comm = comm;
-        OBJ_RETAIN(comm);
-        ours->completion.complete = complete_request;
-    }
-    return ours;
-}
-
-/* A buffer with a null type is one that this rank does not use. With a null `handle` the call blocks. */
-static inline int run(struct module *module, struct coll_uct_call *call, struct buffer input, struct buffer output,
-                      ompi_communicator_t *comm, ompi_request_t **handle)
-{
-    if (!plugin.takes(module->team, call)) {
-        return DECLINED;
-    }
-    /* Open MPI's bindings may skip an empty collective on other ranks, so it must not communicate. */
-    bool is_empty = call->block == 0 && call->kind != COLL_UCT_KIND_BARRIER;
-    struct request *request = NULL;
-    if ((!is_empty && input.type && !(call->input = buffer_open(&input, true)))
-        || (!is_empty && output.type && !(call->output = buffer_open(&output, false)))
-        || (handle && !(request = request_on(comm)))) {
-        buffer_close(&input, false);
-        buffer_close(&output, false);
-        return OMPI_ERR_OUT_OF_RESOURCE;
-    }
-    if (request) {
-        request->output = output;
-        *handle = &request->super;
-    }
-    if (!is_empty) {
-        plugin.run(module->team, call, request ? &request->completion : NULL);
-    } else if (request) {
-        complete_request(&request->completion);
-    }
-    buffer_close(&input, false);
-    return request ? OMPI_SUCCESS : buffer_close(&output, true);
-}
-
-static const struct buffer UNUSED;
-
-static inline struct buffer buffer_of(const void *start, int count, ompi_datatype_t *type)
+static inline struct buffer buffer_of(const void *start, size_t count, ompi_datatype_t *type)
 {
     return (struct buffer){(void *) start, count, type, NULL};
 }
 
-static inline size_t bytes_in(int count, const ompi_datatype_t *type)
+static inline size_t bytes_in(size_t count, const ompi_datatype_t *type)
 {
     return count * type->super.size;
 }
 
-/* `count` times the number of ranks. It can overflow only for a call that is then declined. */
-static inline int total_count(const struct module *module, int count)
+static size_t sum_of(const int *counts, int ranks)
 {
-    return (unsigned) count * module->ranks;
+    size_t sum = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        sum += counts[rank];
+    }
+    return sum;
 }
 
-/* Each collective has NAME_PARAMETERS, NAME_ARGUMENTS and try_NAME, from which BOTH_FORMS generates its
- * blocking and non-blocking functions. */
-#define COMMON_PARAMETERS struct module *module, ompi_communicator_t *comm, ompi_request_t **handle
+static inline int offer(const struct module *module, const struct call *call)
+{
+    return plugin.takes(module->team, &call->core, call->total) ? OMPI_SUCCESS : DECLINED;
+}
+
+/* Each collective has NAME_PARAMETERS, NAME_ARGUMENTS and describe_NAME, from which ALL_FORMS generates its
+ * functions. describe_NAME fills in a call that is all zeros, and returns an OMPI status or DECLINED. */
+#define DESCRIBING const struct module *module, struct call *call
 
 #define barrier_PARAMETERS
 #define barrier_ARGUMENTS
-static inline int try_barrier(COMMON_PARAMETERS)
+static inline int describe_barrier(DESCRIBING)
 {
-    return run(module, &(struct coll_uct_call){.kind = COLL_UCT_KIND_BARRIER}, UNUSED, UNUSED, comm, handle);
+    call->core.kind = COLL_UCT_KIND_BARRIER;
+    return offer(module, call);
 }
 
 #define bcast_PARAMETERS void *start, int count, ompi_datatype_t *type, int root,
 #define bcast_ARGUMENTS start, count, type, root,
-static inline int try_bcast(bcast_PARAMETERS COMMON_PARAMETERS)
+static inline int describe_bcast(bcast_PARAMETERS DESCRIBING)
 {
-    struct coll_uct_call call = {.kind = COLL_UCT_KIND_BROADCAST, .root = root, .block = bytes_in(count, type)};
-    struct buffer buffer = buffer_of(start, count, type);
-    return run(module, &call, root == module->rank ? buffer : UNUSED, root == module->rank ? UNUSED : buffer, comm, handle);
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_BROADCAST, .root = root, .len = call->total = bytes_in(count, type)};
+    *(root == module->rank ? &call->input : &call->output) = buffer_of(start, count, type);
+    return module->keeps_broadcasts ? OMPI_SUCCESS : offer(module, call);
+}
+
+/* For an input of `count` elements, and an output of `kept`. */
+static inline int describe_sum(const void *from, void *into, size_t count, size_t kept, ompi_datatype_t *type, ompi_op_t *op, DESCRIBING)
+{
+    call->total = bytes_in(count, type);
+    call->core.is_in_place = from == MPI_IN_PLACE;
+    if (from != MPI_IN_PLACE) {
+        call->input = buffer_of(from, count, type);
+    }
+    call->output = buffer_of(into, from == MPI_IN_PLACE ? count : kept, type);
+    return describe_reduction(&call->core, op, type) ? offer(module, call) : DECLINED;
 }
 
 #define allreduce_PARAMETERS const void *from, void *into, int count, ompi_datatype_t *type, ompi_op_t *op,
 #define allreduce_ARGUMENTS from, into, count, type, op,
-static inline int try_reduction(struct coll_uct_call call, bool gets_result, allreduce_PARAMETERS COMMON_PARAMETERS)
+static inline int describe_allreduce(allreduce_PARAMETERS DESCRIBING)
 {
-    call.block = bytes_in(count, type);
-    struct buffer input = buffer_of(from == MPI_IN_PLACE ? into : from, count, type);
-    struct buffer output = gets_result ? buffer_of(into, count, type) : UNUSED;
-    return describe_reduction(&call, op, type) ? run(module, &call, input, output, comm, handle) : DECLINED;
-}
-
-static inline int try_allreduce(allreduce_PARAMETERS COMMON_PARAMETERS)
-{
-    return try_reduction((struct coll_uct_call){.kind = COLL_UCT_KIND_ALLREDUCE}, true, allreduce_ARGUMENTS module, comm, handle);
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLREDUCE, .len = bytes_in(count, type)};
+    return describe_sum(from, into, count, count, type, op, module, call);
 }
 
 #define reduce_PARAMETERS allreduce_PARAMETERS int root,
 #define reduce_ARGUMENTS allreduce_ARGUMENTS root,
-static inline int try_reduce(reduce_PARAMETERS COMMON_PARAMETERS)
+static inline int describe_reduce(reduce_PARAMETERS DESCRIBING)
 {
-    struct coll_uct_call call = {.kind = COLL_UCT_KIND_REDUCE, .root = root};
-    return try_reduction(call, root == module->rank, allreduce_ARGUMENTS module, comm, handle);
+    bool is_root = root == module->rank;
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_REDUCE, .root = root, .len = bytes_in(count, type)};
+    return describe_sum(from == MPI_IN_PLACE && !is_root ? into : from, into, count, is_root ? count : 0, type, op, module, call);
 }
 
-#define allgather_PARAMETERS const void *from, int send_count, ompi_datatype_t *send_type, void *into, int count, ompi_datatype_t *type,
-#define allgather_ARGUMENTS from, send_count, send_type, into, count, type,
-static inline int try_allgather(allgather_PARAMETERS COMMON_PARAMETERS)
+#define reduce_scatter_block_PARAMETERS allreduce_PARAMETERS
+#define reduce_scatter_block_ARGUMENTS allreduce_ARGUMENTS
+static inline int describe_reduce_scatter_block(allreduce_PARAMETERS DESCRIBING)
 {
-    struct coll_uct_call call = {.kind = COLL_UCT_KIND_ALLGATHER, .block = bytes_in(count, type)};
-    void *own = (void *) ((uintptr_t) into + (uintptr_t) module->rank * count * (type->super.ub - type->super.lb));
-    struct buffer input = from == MPI_IN_PLACE ? buffer_of(own, count, type) : buffer_of(from, send_count, send_type);
-    if (bytes_in(input.count, input.type) != call.block) {
-        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : DECLINED;
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_REDUCE_SCATTER, .len = bytes_in(count, type)};
+    return describe_sum(from, into, (size_t) count * module->ranks, count, type, op, module, call);
+}
+
+#define reduce_scatter_PARAMETERS const void *from, void *into, const int *counts, ompi_datatype_t *type, ompi_op_t *op,
+#define reduce_scatter_ARGUMENTS from, into, counts, type, op,
+static inline int describe_reduce_scatter(reduce_scatter_PARAMETERS DESCRIBING)
+{
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_REDUCE_SCATTER, .len = bytes_in(1, type), .counts = counts};
+    return describe_sum(from, into, sum_of(counts, module->ranks), counts[module->rank], type, op, module, call);
+}
+
+/* For an input that must have `len` bytes. */
+static inline int describe_exchange(struct buffer input, size_t len, struct buffer output, DESCRIBING)
+{
+    call->output = output;
+    call->total = bytes_in(output.count, output.type);
+    call->core.is_in_place = input.start == MPI_IN_PLACE;
+    if (!call->core.is_in_place) {
+        call->input = input;
     }
-    return run(module, &call, input, buffer_of(into, total_count(module, count), type), comm, handle);
+    int status = offer(module, call);
+    return status == OMPI_SUCCESS && !call->core.is_in_place && bytes_in(input.count, input.type) != len ? MPI_ERR_TRUNCATE : status;
+}
+
+#define SENDING const void *from, int send_count, ompi_datatype_t *send_type,
+#define allgather_PARAMETERS SENDING void *into, int count, ompi_datatype_t *type,
+#define allgather_ARGUMENTS from, send_count, send_type, into, count, type,
+static inline int describe_allgather(allgather_PARAMETERS DESCRIBING)
+{
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLGATHER, .len = bytes_in(count, type)};
+    struct buffer output = buffer_of(into, (size_t) count * module->ranks, type);
+    return describe_exchange(buffer_of(from, send_count, send_type), call->core.len, output, module, call);
+}
+
+#define allgatherv_PARAMETERS SENDING void *into, const int *counts, const int *displacements, ompi_datatype_t *type,
+#define allgatherv_ARGUMENTS from, send_count, send_type, into, counts, displacements, type,
+static inline int describe_allgatherv(allgatherv_PARAMETERS DESCRIBING)
+{
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLGATHER, .len = bytes_in(1, type), .counts = counts};
+    struct buffer output = buffer_of(into, sum_of(counts, module->ranks), type);
+    int status = describe_exchange(buffer_of(from, send_count, send_type), bytes_in(counts[module->rank], type), output, module, call);
+    return status == OMPI_SUCCESS && !gather_blocks(call, module->ranks, counts, displacements) ? OMPI_ERR_OUT_OF_RESOURCE : status;
 }
 
 #define alltoall_PARAMETERS allgather_PARAMETERS
 #define alltoall_ARGUMENTS allgather_ARGUMENTS
-static inline int try_alltoall(alltoall_PARAMETERS COMMON_PARAMETERS)
+static inline int describe_alltoall(alltoall_PARAMETERS DESCRIBING)
 {
-    struct coll_uct_call call = {.kind = COLL_UCT_KIND_ALLTOALL, .block = bytes_in(count, type)};
-    struct buffer output = buffer_of(into, total_count(module, count), type);
-    if (from != MPI_IN_PLACE && bytes_in(send_count, send_type) != call.block) {
-        return plugin.takes(module->team, &call) ? MPI_ERR_TRUNCATE : DECLINED;
-    }
-    return run(module, &call, from == MPI_IN_PLACE ? output : buffer_of(from, total_count(module, send_count), send_type), output, comm, handle);
+    size_t ranks = module->ranks;
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLTOALL, .len = bytes_in(count, type)};
+    return describe_exchange(buffer_of(from, ranks * send_count, send_type), ranks * call->core.len, buffer_of(into, ranks * count, type), module, call);
 }
 
-#define BOTH_FORMS(name)                                                                           \
-    static int blocking_##name(name##_PARAMETERS ompi_communicator_t *comm, mca_coll_base_module_t *base) \
-    {                                                                                              \
-        struct module *module = (struct module *) base;                                            \
-        int status = try_##name(name##_ARGUMENTS module, comm, NULL);                              \
-        return status != DECLINED ? status : module->name(name##_ARGUMENTS comm, module->name##_module); \
-    }                                                                                              \
-    static int nonblocking_##name(name##_PARAMETERS ompi_communicator_t *comm, ompi_request_t **handle, mca_coll_base_module_t *base) \
-    {                                                                                              \
-        struct module *module = (struct module *) base;                                            \
-        int status = try_##name(name##_ARGUMENTS module, comm, handle);                            \
-        return status != DECLINED ? status : module->i##name(name##_ARGUMENTS comm, handle, module->i##name##_module); \
+static inline int run(const struct module *module, struct call *call)
+{
+    struct coll_uct_buffers buffers;
+    int status = is_empty(call) || buffers_open(call, &buffers) ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+    if (status == OMPI_SUCCESS && !is_empty(call)) {
+        plugin.run(module->team, &call->core, buffers, NULL);
+        status = buffers_close(call);
     }
-COLLECTIVES(BOTH_FORMS)
+    call_release(call);
+    return status;
+}
+
+/* Defines `ours_FORM`. `others` are the parameters that follow the communicator, as the fallback gets them. */
+#define FORM(name, form, action, parameters, others)                                               \
+    static int ours_##form(name##_PARAMETERS ompi_communicator_t *comm, UNWRAP parameters mca_coll_base_module_t *base) \
+    {                                                                                              \
+        struct module *module = (struct module *) base;                                            \
+        struct call call = {0};                                                                    \
+        int status = describe_##name(name##_ARGUMENTS module, &call);                              \
+        return status == DECLINED ? module->form(name##_ARGUMENTS comm, UNWRAP others module->form##_module) \
+               : status           ? status                                                         \
+                                  : action;                                                        \
+    }
+#define UNWRAP(...) __VA_ARGS__
+#define ALL_FORMS(name)                                                                            \
+    FORM(name, name, run(module, &call), (), ())                                                   \
+    FORM(name, i##name, request_make(module, &call, false, comm, handle), (ompi_request_t **handle, ), (handle, )) \
+    FORM(name, name##_init, request_make(module, &call, true, comm, handle), (struct ompi_info_t *info, ompi_request_t **handle, ), (info, handle, ))
+COLLECTIVES(ALL_FORMS)
 
 void calls_install(mca_coll_base_module_t *module)
 {
-#define INSTALL(name) module->coll_##name = blocking_##name, module->coll_i##name = nonblocking_##name;
-    COLLECTIVES(INSTALL)
+#define INSTALL(form) module->coll_##form = ours_##form;
+#define INSTALL_ALL(name) EACH_FORM(INSTALL, name)
+    COLLECTIVES(INSTALL_ALL)
 }

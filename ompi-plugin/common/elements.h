@@ -21,6 +21,9 @@ void elements_bind(void);
 /* For a datatype that is not in the table. */
 __attribute__((cold)) btl_uct_element element_by_name(const ompi_datatype_t *type);
 
+/* wide_floats.c. Combines `len` bytes of elements, each of `size` bytes, into the first buffer. */
+void combine_wide_floats(btl_uct_operator op, btl_uct_element element, size_t size, void *into, const void *from, size_t len);
+
 static inline bool is_in_table(const ompi_datatype_t *type)
 {
     return (unsigned) type->d_f_to_c_index < PREDEFINED_TYPES && elements.types[type->d_f_to_c_index] == type;

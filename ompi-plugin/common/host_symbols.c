@@ -29,8 +29,14 @@ static int match_library(struct dl_phdr_info *loaded, size_t size, void *data)
 
 void *host_find(const char *name)
 {
-    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
     void *symbol = dlsym(RTLD_DEFAULT, name);
+    return symbol ? symbol : host_find_own(name);
+}
+
+void *host_find_own(const char *name)
+{
+    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
+    void *symbol = NULL;
     for (size_t i = 0; !symbol && i < sizeof libraries / sizeof *libraries; i++) {
         struct search search = {.library = libraries[i]};
         void *library = dl_iterate_phdr(match_library, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;

@@ -7,11 +7,16 @@
 
 /* The address of a symbol in Open MPI's libraries, or null. */
 void *host_find(const char *name);
+/* The same, passing over any preloaded library that defines it too. */
+void *host_find_own(const char *name);
 /* Like host_find, but a missing symbol ends the job. */
 void *host_need(const char *name);
 
 /* Prints `why` and ends the job. It calls nothing in Open MPI, whose ABI may not be the one we expect. */
 _Noreturn void host_refuse(const char *why);
+
+/* Initialises a component's version, from the numbers that scripts/ompi-cflags defines. */
+#define OUR_VERSION MCA_BASE_MAKE_VERSION(component, BTL_UCT_MAJOR, BTL_UCT_MINOR, BTL_UCT_PATCH)
 
 /* Declares a struct member that points to the symbol of the same name. */
 #define POINTER_TO(name) __typeof__(name) *name;

@@ -49,17 +49,19 @@ void *new_request(opal_class_t *class, size_t size, ompi_request_type_t type, om
     return request;
 }
 
+void release_fortran_handle(ompi_request_t *request)
+{
+    host.opal_pointer_array_set_item(host.ompi_request_f_to_c_table, request->req_f_to_c_index, NULL);
+    request->req_f_to_c_index = MPI_UNDEFINED;
+}
+
 int release_request(ompi_request_t **handle)
 {
     ompi_request_t *request = *handle;
     if (!REQUEST_COMPLETE(request)) {
         return MPI_ERR_REQUEST;
     }
-    request->req_state = OMPI_REQUEST_INVALID;
-    if (request->req_f_to_c_index != MPI_UNDEFINED) {
-        host.opal_pointer_array_set_item(host.ompi_request_f_to_c_table, request->req_f_to_c_index, NULL);
-        request->req_f_to_c_index = MPI_UNDEFINED;
-    }
+    invalidate_request(request);
     OBJ_RELEASE(request);
     *handle = (ompi_request_t *) host.ompi_request_null;
     return MPI_SUCCESS;

@@ -16,3 +16,13 @@ void *new_object(opal_class_t *class, size_t size);
 void *new_request(opal_class_t *class, size_t size, ompi_request_type_t type, ompi_request_free_fn_t free);
 /* Frees a request that has completed, and makes its handle null. Returns an MPI class. */
 int release_request(ompi_request_t **handle);
+void release_fortran_handle(ompi_request_t *request);
+
+/* Like OMPI_REQUEST_FINI, which refers to symbols of Open MPI. */
+static inline void invalidate_request(ompi_request_t *request)
+{
+    request->req_state = OMPI_REQUEST_INVALID;
+    if (OPAL_UNLIKELY(request->req_f_to_c_index != MPI_UNDEFINED)) {
+        release_fortran_handle(request);
+    }
+}

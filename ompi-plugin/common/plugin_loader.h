@@ -1,5 +1,6 @@
-/* The stubs and the osc, coll, spml and atomic components are small libraries that link only libc. They load
- * the plugin, mca_btl_uct.so, from their own directory when a job first needs it. */
+/* The stubs and the hook, pml, osc, coll, spml and atomic components are small libraries that link only libc. They
+ * load the plugin, mca_btl_uct.so, when a job first needs it: from the subfolder of the host's series if they have
+ * such subfolders, and otherwise from their own folder. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,3 +11,5 @@ bool plugin_is_loaded(void);
 void *plugin_find(const char *name);
 /* Like plugin_find, but a failure ends the process. */
 void *plugin_need(const char *name);
+/* The struct of a component that lies beside the plugin, or null. */
+void *component_find(const char *framework, const char *name);

@@ -4,6 +4,7 @@
 #include "ompi/mca/pml/pml.h"
 
 #include "common/elements.h"
+#include "common/groups.h"
 #include "common/plugin_loader.h"
 #include "series_osc.h"
 
@@ -66,16 +67,16 @@ static int close_component(void)
 }
 
 /* A pml that has lost may have opened the BTL too. */
-static bool runs_on_btls(void)
+static bool pml_is(const char *name)
 {
     const mca_base_component_t *pml = host_find("mca_pml_base_selected_component");
-    return pml && 0 == strcmp(pml->mca_component_name, "ob1");
+    return pml && 0 == strcmp(pml->mca_component_name, name);
 }
 
 static int init(bool progress_threads, bool threads)
 {
     (void) progress_threads, (void) threads;
-    if (!is_listed && runs_on_btls() && plugin_is_loaded()) {
+    if (!is_listed && (pml_is("ob1") || pml_is("uct")) && plugin_is_loaded()) {
         open_plugin();
     }
     if (!is_open) {
@@ -87,14 +88,6 @@ static int init(bool progress_threads, bool threads)
     return OMPI_SUCCESS;
 }
 
-static struct btl_uct_name name_of(void *group, int rank)
-{
-    ompi_proc_t *process = series_member(group, rank);
-    opal_process_name_t name = ompi_proc_is_sentinel(process) ? ompi_proc_sentinel_to_name((uintptr_t) process)
-                                                              : process->super.proc_name;
-    return (struct btl_uct_name){.job = name.jobid, .rank = name.vpid};
-}
-
 /* Each rank chooses a component alone, so all must answer alike. */
 static int query(ompi_win_t *win, void **base, size_t size, int unit, struct ompi_communicator_t *comm, opal_info_t *info,
                  int flavor)
@@ -103,7 +96,8 @@ static int query(ompi_win_t *win, void **base, size_t size, int unit, struct omp
     if (flavor == MPI_WIN_FLAVOR_SHARED) {
         return -1;
     }
-    enum osc_uct_answer ours = is_listed ? OSC_UCT_ANSWER_TAKE : plugin.vote(win->w_group->grp_proc_count, win->w_group, name_of);
+    enum osc_uct_answer ours = is_listed || pml_is("uct") ? OSC_UCT_ANSWER_TAKE
+                                                        : plugin.vote(win->w_group->grp_proc_count, win->w_group, name_in_group);
     int agrees = ours == OSC_UCT_ANSWER_TAKE || ours == OSC_UCT_ANSWER_AGREE;
     if (ours == OSC_UCT_ANSWER_AGREE || ours == OSC_UCT_ANSWER_OBJECT) {
         host.PMPI_Allreduce(MPI_IN_PLACE, &agrees, 1, (MPI_Datatype) host.ompi_mpi_int, (MPI_Op) host.ompi_mpi_op_min, comm);
@@ -199,7 +193,7 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit, st
 
 __attribute__((visibility("default"))) ompi_osc_base_component_t mca_osc_uct_component = {
     .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, .mca_component_name = "uct",
-                    MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
+                    OUR_VERSION,
                     .mca_open_component = open_component, .mca_close_component = close_component},
     .osc_init = init,
     .osc_query = query,

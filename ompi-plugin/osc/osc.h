@@ -55,5 +55,3 @@ static inline int status_of(osc_uct_error *error, const ompi_win_t *win, const c
 void access_install(ompi_osc_base_module_t *module);
 void sync_install(ompi_osc_base_module_t *module);
 
-/* The plugin's osc_uct_combine. */
-void combine_wide_floats(btl_uct_operator op, btl_uct_element element, size_t size, void *into, const void *from, size_t len);

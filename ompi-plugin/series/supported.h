@@ -5,4 +5,7 @@
 #pragma once
 
 /* Ends a message that says that the plugin was built for the wrong series. */
-#define REBUILD_COMMAND "make plugin OMPI=4.1 or OMPI=5.0"
+#define REBUILD_COMMAND "make install with its mpicc, or make plugin OMPI=4.1 or OMPI=5.0"
+
+/* Each series, oldest first, with a symbol that no earlier one has. A packager may replace the version string. */
+#define SERIES_BY_SYMBOL {"4.1", "opal_pmix"}, {"5.0", "opal_accelerator"}

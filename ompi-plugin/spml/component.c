@@ -42,6 +42,7 @@ static int add_procs(struct oshmem_group_t *group, size_t count)
 static int del_procs(struct oshmem_group_t *group, size_t count)
 {
     (void) group, (void) count;
+    series_end_teams();
     plugin.prepare_close_();
     return OSHMEM_SUCCESS;
 }
@@ -56,6 +57,7 @@ static sshmem_mkey_t *register_segment(void *start, size_t size, uint64_t id, in
         key->va_base = start;
         key->len = len;
         *count = 1;
+        series_see_segment(key);
     }
     return key;
 }
@@ -83,8 +85,7 @@ static void *pointer(const void *address, sshmem_mkey_t *key, int pe)
 
 static int create_context(long options, shmem_ctx_t *context)
 {
-    bool one_at_a_time = options & (SHMEM_CTX_PRIVATE | SHMEM_CTX_SERIALIZED);
-    *context = (shmem_ctx_t) plugin.create_context_(!one_at_a_time && *host.oshmem_mpi_thread_provided == SHMEM_THREAD_MULTIPLE);
+    *context = new_context(options, NULL, NULL, 0);
     return OSHMEM_SUCCESS;
 }
 
@@ -93,6 +94,7 @@ static void destroy_context(shmem_ctx_t context)
     if (context == *host.oshmem_ctx_default) {
         plugin.refuse_("shmem_ctx_destroy", "SHMEM_CTX_DEFAULT cannot be destroyed");
     }
+    series_forget_context(context);
     plugin.destroy_context_(PLUGIN_CONTEXT(context));
 }
 
@@ -132,22 +134,15 @@ static int quiet(shmem_ctx_t context)
     return OSHMEM_SUCCESS;
 }
 
-static void check_wait(void *address, int comparison)
-{
-    bool is_valid = comparison == SHMEM_CMP_EQ || comparison == SHMEM_CMP_NE || comparison == SHMEM_CMP_GT
-                    || comparison == SHMEM_CMP_GE || comparison == SHMEM_CMP_LT || comparison == SHMEM_CMP_LE;
-    plugin.check_wait_(address, comparison, is_valid);
-}
-
 static int wait_until(void *address, int comparison, void *value, int type)
 {
-    check_wait(address, comparison);
+    check_wait(address, 1, comparison);
     return host.mca_spml_base_wait(address, comparison, value, type);
 }
 
 static int test(void *address, int comparison, void *value, int type, int *holds)
 {
-    check_wait(address, comparison);
+    check_wait(address, 1, comparison);
     return test_with_progress(address, comparison, value, type, holds);
 }
 
@@ -166,6 +161,23 @@ static int receive_message(void *bytes, size_t size, int pe)
     return host.PMPI_Recv(bytes, size, (MPI_Datatype) host.ompi_mpi_byte, pe, MESSAGE_TAG, *host.oshmem_comm_world, MPI_STATUS_IGNORE);
 }
 
+/* MPI_Finalize first deletes the attributes of MPI_COMM_SELF. shmem_finalize calls it once we have closed. */
+static int on_mpi_finalize(MPI_Comm self, int key, void *value, void *state)
+{
+    (void) self, (void) key, (void) value, (void) state;
+    if (*host.oshmem_ctx_default) {
+        refuse("MPI_Finalize", "OpenSHMEM still runs, and needs MPI until its end.\nCall shmem_finalize instead, which finalizes MPI too");
+    }
+    return MPI_SUCCESS;
+}
+
+static void watch_mpi_finalize(void)
+{
+    int key;
+    host.PMPI_Comm_create_keyval(host_need("OMPI_C_MPI_COMM_NULL_COPY_FN"), on_mpi_finalize, &key, NULL);
+    host.PMPI_Comm_set_attr((MPI_Comm) host.ompi_mpi_comm_self, key, NULL);
+}
+
 /* Open MPI calls this only if the `spml` parameter names uct. */
 static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool threads)
 {
@@ -174,7 +186,9 @@ static mca_spml_base_module_t *init(int *priority, bool progress_threads, bool t
 #define BIND_OURS(name) plugin.name##_ = plugin_need("mca_spml_uct_" #name);
     PLUGIN_FUNCTIONS(BIND_OURS)
     HOST_SYMBOLS(BIND_HOSTS)
-    plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, calling_routine});
+    plugin.open_((struct spml_uct_host){host.oshmem_shmem_allgather, host.shmem_addr_accessible, calling_routine},
+                 *host.oshmem_mpi_thread_provided == SHMEM_THREAD_MULTIPLE);
+    watch_mpi_finalize();
     create_context(0, host.oshmem_ctx_default);
     module = (mca_spml_base_module_t){
         /* The casts are needed because the first parameter's type changed between releases of 4.1. */
@@ -219,7 +233,7 @@ static int finalize(void)
 
 __attribute__((visibility("default"))) mca_spml_base_component_t mca_spml_uct_component = {
     .spmlm_version = {MCA_SPML_BASE_VERSION_2_0_0, .mca_component_name = "uct",
-                      MCA_BASE_MAKE_VERSION(component, OSHMEM_MAJOR_VERSION, OSHMEM_MINOR_VERSION, OSHMEM_RELEASE_VERSION)},
+                      OUR_VERSION},
     .spmlm_init = init,
     .spmlm_finalize = finalize,
 };

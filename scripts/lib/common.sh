@@ -19,10 +19,19 @@ as_root() {
     if [[ $EUID = 0 ]]; then "$@"; else sudo "$@"; fi
 }
 
+# What a system without apt must be given in place of these packages of Debian's.
+what_to_install() {
+    local package renamed=()
+    local -A of_rhel=([libc6-dev]=glibc-devel [libclang-dev]=clang-devel [libucx-dev]=ucx-devel
+        [openmpi-bin]=openmpi [libopenmpi-dev]=openmpi-devel [rpm]=rpm-build)
+    for package; do renamed+=("${of_rhel[$package]:-$package}"); done
+    echo "install these packages first, as RHEL and Fedora name them: ${renamed[*]}"
+}
+
 # Installs packages, or brings them up to date. With ASK_FIRST set, only if the user agrees.
 install_packages() {
     local answer=
-    command -v apt-get >/dev/null || die "install this system's equivalent of Debian's $*"
+    command -v apt-get >/dev/null || die "$(what_to_install "$@")"
     [[ $EUID = 0 ]] || command -v sudo >/dev/null || die "as root, run: apt-get install $*"
     if [[ ${ASK_FIRST-} ]]; then
         printf 'The build needs these system packages: %s\nInstall them now? [y/N] ' "$*" >&2
@@ -50,29 +59,22 @@ need_trixie_key() {
         install_packages debian-archive-keyring
 }
 
-# copy_plugin FROM TO: every library of a built plugin, without its debug information. Each is
-# renamed into place, so a job that has the old one mapped goes on.
-copy_plugin() {
-    local file partial
-    [[ -f $1/mca_btl_uct.so ]] || die "$1 has no mca_btl_uct.so: run make plugin"
-    mkdir -p "$2"
-    for file in "$1"/*.so; do
-        partial=$2/.${file##*/}.partial
-        "${STRIP:-strip}" --strip-debug -o "$partial" "$file"
-        chmod 644 "$partial"
-        mv -f "$partial" "$2/${file##*/}"
-    done
+# Sets `work` to a folder that goes when the script ends. Programs can run from it, as from many a /tmp they cannot.
+make_work_folder() {
+    work=$(mktemp -d "$repo/target/work.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
 }
 
-# What `install` leaves beside the plugin for `uninstall`.
-# shellcheck disable=SC2034
-RECORD=btl-uct.installed
-# What a shell reads before it runs mpirun.
-# shellcheck disable=SC2034
-SETTINGS=btl-uct.sh
+# The newest version of glibc that a file under this folder asks for.
+glibc_needed_by() {
+    find "$1" -type f \( -name '*.so' -o -name btl-uct -perm -u+x \) -exec objdump -p {} + |
+        sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1
+}
 
-# COMPONENT_DIR as an absolute path. Not every shell expands the tilde of `make NAME=~/path`.
-component_folder() {
-    [[ -n $1 ]] || die "COMPONENT_DIR is empty"
-    realpath -ms -- "${1/#\~\//$HOME/}"
+# stage_portable TREE: an installation for both series that RHEL 8 can run.
+stage_portable() {
+    local needed
+    "$repo/scripts/stage" "$1" 4.1 5.0
+    needed=$(glibc_needed_by "$1")
+    printf '%s\n' "$needed" 2.28 | sort -VC || die "the build needs glibc $needed: build it with PORTABLE=yes"
 }

@@ -13,7 +13,6 @@ find_host() {
     if [[ $(command -v mpirun) = "$mpirun" ]]; then mpirun=mpirun; fi
     launch=("$mpirun")
     [[ $EUID != 0 ]] || launch+=(--allow-run-as-root)
-    launch+=(--mca pml ob1 --mca osc "sm,uct" --mca btl "self,uct")
 }
 
 host_version() {
@@ -28,28 +27,6 @@ on_this_node() {
     env "$interfaces=lo" timeout -k 5 60 "$@" </dev/null
 }
 here=(--host localhost:2 --bind-to none)
-
-# settings FOLDER SERIES: prints the shell lines after which `uct` is the plugin in FOLDER.
-# shellcheck disable=SC2016  # the reader of the lines expands them
-settings() {
-    local path=OMPI_MCA_mca_base_component_path stub=$1/libbtl_uct_preload.so
-    printf '# Read this into a shell, and "--mca btl self,uct" runs btl-uct on Open MPI %s.\n' "$2"
-    # The two words stand for the host's own folders, which come later because one may have a uct.
-    printf 'export %s=%s:"${%s:-SYSTEM_DEFAULT:USER_DEFAULT}"\n' $path "$(quoted "$1")" $path
-    [[ $2 != 4.1 ]] || return 0
-    # 5.0 hands the path to PMIx as well, which warns about it, unless PMIx's own variable is set. An
-    # empty one crashes mpirun.
-    echo 'export PMIX_MCA_mca_base_component_path="${PMIX_MCA_mca_base_component_path:-:}"'
-    local forwarded=LD_PRELOAD list=PMIX_MCA_pmdl_ompi_include_envars
-    if [[ $1 = *' '* ]]; then
-        # The dynamic loader splits LD_PRELOAD at spaces.
-        printf 'export LD_LIBRARY_PATH=%s"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"\n' "$(quoted "$1")"
-        stub=${stub##*/} forwarded+=,LD_LIBRARY_PATH
-    fi
-    echo '# Only this stub displaces a built-in uct, and ranks on other nodes need it too.'
-    printf 'export LD_PRELOAD=%s"${LD_PRELOAD:+:$LD_PRELOAD}"\n' "$(quoted "$stub")"
-    printf 'export %s="${%s:-OMPI_*,OPAL_*},%s"\n' $list $list $forwarded
-}
 
 # The arguments as a shell reads them back.
 quoted() {
@@ -69,12 +46,12 @@ compile_demo() {
     "$mpicc" -O2 -o "$1" "$repo/examples/demo.c"
 }
 
-# run_demo SETTINGS PROGRAM [OPTION...]: two ranks through `launch`, with the report.
-run_demo() (
-    # shellcheck source=/dev/null
-    source "$1"
-    on_this_node "${launch[@]}" "${here[@]}" -n 2 --mca btl_uct_report 1 "${@:3}" "$2" 2>&1 | tr -d '\0'
-)
+# run_demo TREE [OPTION...]: two ranks on the installation in TREE, with the report.
+run_demo() {
+    compile_demo "$1.demo" &&
+        on_this_node "$1/bin/btl-uct" run -- "${launch[@]}" "${here[@]}" -n 2 --mca btl_uct_use required \
+            --mca pml uct --mca osc sm,uct --mca btl_uct_report 1 "${@:2}" "$1.demo" 2>&1 | tr -d '\0'
+}
 
 # Whether a job's output has the plugin's own counts of messages and one-sided operations.
 shows_our_counts() {

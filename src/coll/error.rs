@@ -9,8 +9,8 @@ pub enum Error {
     #[error(transparent)]
     Engine(Arc<engine::Error>),
     #[error(
-        "The banks of coll/uct need {mib} MiB of address space: {cause}.\n\
-         Lower coll_uct_size_limit, coll_uct_banks or coll_uct_communicators."
+        "The banks of coll/uct need {mib} MiB more of address space: {cause}.\n\
+         Raise ulimit -v, or lower coll_uct_banks or coll_uct_communicators."
     )]
     Banks { mib: usize, cause: String },
     #[error(
@@ -20,9 +20,14 @@ pub enum Error {
     OtherSettings { peer: Name, ours: String, theirs: String },
     #[error(
         "This rank and {0} of MPI_COMM_WORLD are in different collectives.\n\
-         Check that all ranks make the same calls in the same order, with the same length, root and operation."
+         Check that all ranks make the same calls in the same order, with the same length, root and operation,\n\
+         and wait for MPI_Comm_idup before another non-blocking collective on its communicator."
     )]
     OtherCollective(Name),
+    #[error("A collective's message between this rank and {0} of MPI_COMM_WORLD has failed.")]
+    Undelivered(Name),
+    #[error("There is no memory for the {0} bytes of scratch that a collective needs.")]
+    Scratch(usize),
 }
 
 impl From<engine::Error> for Error {

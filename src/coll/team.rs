@@ -1,212 +1,221 @@
-//! One communicator's collectives.
+//! One communicator: where its ranks are, and the plans and links of its collectives.
 
-use super::background::Job;
 use super::error::Error;
-use super::run::{Outcome, Plan, Run};
-use super::{Collectives, Library};
-use crate::engine::{Counter, Counters};
-use crate::mem::{Buffer, BufferMut, Combine, LentMut};
-use crate::proto::schedule::{Algorithm, Credits, Position, Task};
-use crate::proto::wire::Name;
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use super::inbox::LONGEST_PIECE;
+use super::link::{DIGEST_BITS, Link};
+use super::run::{Plan, SequenceId, Way};
+use super::{Collectives, Envelope, Library, Token};
+use crate::engine::Counter;
+use crate::proto::schedule::{Call, Kind, Pass, Placement, Position, Task};
+use crate::proto::wire::LinkKey;
+use once_cell::sync::OnceCell;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The most plans that a sequence keeps.
-const PLANS: usize = 256;
-/// How often a blocking collective looks at its bank before it lets the library make progress.
-const SPINS: u32 = 64;
-
-/// The arguments of a collective that are the same on every rank.
-#[derive(Clone, Copy)]
-pub struct Call {
-    pub algorithm: Algorithm,
-    pub root: usize,
-    /// The bytes of one rank's contribution.
-    pub block: usize,
-    pub combine: Option<Combine>,
-    /// A code for the operator and the element of a reduction. It is only compared between ranks.
-    pub arithmetic: u8,
-}
-
-impl Call {
-    #[inline]
-    fn digest(&self) -> u32 {
-        let parts = [self.algorithm as usize, self.root, self.block, self.arithmetic.into()];
-        parts
-            .iter()
-            .fold(0, |sum, &part| (sum.rotate_left(7) ^ part as u32).wrapping_mul(0x9e37_79b9))
-    }
-}
-
-/// Collectives that all ranks start in the same order, and their set of banks. Blocking and
-/// non-blocking ones are two sequences, because Open MPI starts non-blocking ones of its own at times
-/// that differ from rank to rank.
-struct Sequence {
-    offset: usize,
-    credits: Credits,
-    /// By algorithm and root.
-    plans: FxHashMap<(Algorithm, usize), Arc<Plan>>,
-    counters: Arc<Counters>,
-}
-
-/// A team's blocking sequence and its workspace, from the first use on. The caller keeps it, because MPI
-/// lets only one thread at a time be in such a collective, and so it needs no lock.
-#[derive(Default)]
-pub struct BlockingState(Option<(Sequence, Vec<u8>)>);
-
-type Names = Box<dyn Fn(usize) -> Name + Send + Sync>;
+const PLANS: usize = 64;
+/// Between nodes, messages up to the first length are frames, and up to the second RDMA writes if all ranks
+/// have a NIC. Longer ones are the library's.
+const LONGEST_FRAME: usize = 8 << 10;
+const LONGEST_WRITE: usize = 64 << 10;
+/// If a rank had a link to each of its node, their banks would take at most this much, down to [`SHORTEST_PIECE`].
+const BANKS_FOR_A_NODE: usize = 4 << 20;
+const SHORTEST_PIECE: usize = 4 << 10;
+/// A short broadcast or reduce is cut this fine, so that the receiver copies while the sender does. In an
+/// exchange both are busy anyway.
+const FEWEST_PIECES: usize = 4;
 
 pub struct Team {
-    number: usize,
-    position: Position,
-    name_of: Names,
-    non_blocking: Mutex<Option<Sequence>>,
+    communicator: Token,
+    /// The same on all of its ranks, and different from that of any other team that two of them are in.
+    context: u64,
+    rank: usize,
+    ranks: usize,
+    /// From the first use on: the ranks' nodes, and whether all have a NIC.
+    whereabouts: OnceCell<(Placement, bool)>,
+    sequences: AtomicU64,
 }
 
-impl<L: Library> Collectives<L> {
-    /// All of its ranks give the same `number`, which none of them is using for another team. `None`
-    /// if the number is beyond the settings' teams.
-    pub fn join(&self, number: usize, rank: usize, ranks: usize, name_of: Names) -> Option<Team> {
-        assert!(rank < ranks && ranks <= self.settings.ranks);
-        let position = Position { rank, ranks, root: 0, radix: self.settings.radix };
-        let non_blocking = Mutex::default();
-        (number < self.settings.teams).then(|| Team { number, position, name_of, non_blocking })
-    }
+/// Collectives that all ranks start in the same order, with links of their own. Blocking and non-blocking ones
+/// are two sequences, because Open MPI starts non-blocking ones of its own at times that differ from rank to
+/// rank. Each persistent one is a further sequence, because ranks may start those in any order.
+pub struct Sequence {
+    number: u64,
+    /// By rank, and by whether it is for a NIC.
+    links: FxHashMap<(usize, bool), Arc<Link>>,
+    plans: FxHashMap<Call, Arc<Plan>>,
+    last: Option<(Call, Arc<Plan>)>,
+}
 
-    /// Clears the team's banks for the next team with its number. Every message is waited for, so once
-    /// this rank's collectives have ended nothing more can arrive.
-    pub fn leave(&self, team: Team, blocking: BlockingState) {
-        if blocking.0.is_some() || team.non_blocking.into_inner().is_some() {
-            self.transport.arena.clear(self.layout.set(team.number, true), self.layout.team_len());
+impl Team {
+    pub fn new(communicator: Token, context: u64, rank: usize, ranks: usize) -> Self {
+        assert!(rank < ranks && ranks > 1);
+        Self {
+            communicator,
+            context,
+            rank,
+            ranks,
+            whereabouts: OnceCell::new(),
+            sequences: 0.into(),
         }
     }
 
-    /// Whether a collective fits the banks. All ranks answer alike.
-    #[inline]
-    pub fn takes(&self, team: &Team, algorithm: Algorithm, block: usize) -> bool {
-        block.saturating_mul(algorithm.size(team.ranks())) <= self.settings.size_limit
+    pub fn ranks(&self) -> usize {
+        self.ranks
     }
 
-    /// Does a collective that [fits](Self::takes). All input is read before any output is written, so
-    /// the two may overlap.
-    #[inline]
-    pub fn run(
-        &self,
-        (team, blocking): (&Team, &mut BlockingState),
-        call: &Call,
-        input: Buffer,
-        output: BufferMut,
-    ) -> Result<(), Box<Error>> {
-        let (sequence, workspace) =
-            blocking.0.get_or_insert_with(|| (self.new_sequence(team, true), Vec::new()));
-        self.in_next_bank(team, sequence, call, |_, plan, mut run| {
-            run.load(&plan.schedule, input, workspace);
-            let mut spins = 0;
-            loop {
-                match run.advance(plan, &self.transport, workspace)? {
-                    Outcome::Finished => break,
-                    Outcome::AwaitsStore if spins < SPINS => spins += 1,
-                    Outcome::AwaitsStore | Outcome::AwaitsService => self.library.progress(),
-                }
-            }
-            run.store(&plan.schedule, workspace, output);
-            Ok(())
-        })
+    /// All ranks add their sequences in the same order. One takes no memory until it is used.
+    pub fn add_sequence(&self) -> Sequence {
+        let (links, plans, last) = Default::default();
+        Sequence { number: self.sequences.fetch_add(1, Relaxed), links, plans, last }
     }
+}
 
-    /// Starts one, and has read the input when it returns. [`Self::progress`] completes the request.
-    pub fn start(
+impl<L: Library> Collectives<L> {
+    #[inline]
+    pub(super) fn plan<'a>(
         &self,
         team: &Team,
+        sequence: &'a mut Sequence,
         call: &Call,
-        input: Buffer,
-        result: (LentMut, L::Request),
-    ) -> Result<(), Box<Error>> {
-        let (mut sequence, background) = (team.non_blocking.lock(), &self.background);
-        let sequence = sequence.get_or_insert_with(|| self.new_sequence(team, false));
-        let (mut result, helper) = (Some(result), self.engine.helper());
-        self.in_next_bank(team, sequence, call, |is_the_call, plan, run| {
-            let (mut workspace, result) = (Vec::new(), result.take_if(|_| is_the_call));
-            run.load(&plan.schedule, input, &mut workspace);
-            let job = Job { plan: plan.clone(), run, workspace, result };
-            if let (true, Some(helper)) = (background.add(team.number, job), helper) {
-                helper.add(background.clone());
-            }
-            Ok(())
-        })
+    ) -> Result<&'a Arc<Plan>, Box<Error>> {
+        self.counters.add_among(self.engine.is_locking(), Counter::Collectives, 1);
+        if sequence.last.as_ref().is_none_or(|(last, _)| last != call) {
+            self.find_plan(team, sequence, call)?;
+        }
+        Ok(&sequence.last.as_ref().expect("it was found").1)
     }
 
-    /// Has `begin` start the call in the next bank. If that bank may still be in use, it first has `begin`
-    /// start a barrier, which proves the banks free. The first argument of `begin` says which it is.
-    #[inline(always)]
-    fn in_next_bank(
+    #[inline(never)]
+    fn find_plan(
         &self,
         team: &Team,
         sequence: &mut Sequence,
         call: &Call,
-        mut begin: impl FnMut(bool, &Arc<Plan>, Run) -> Result<(), Box<Error>>,
     ) -> Result<(), Box<Error>> {
-        assert!(self.takes(team, call.algorithm, call.block) && call.root < team.ranks());
-        sequence.counters.add(Counter::Collectives, 1);
-        loop {
-            let barrier;
-            let (next, generation) = match sequence.credits.take(call.algorithm) {
-                Some(generation) => (call, generation),
-                None => {
-                    let algorithm = self.settings.barrier;
-                    barrier = Call { algorithm, root: 0, block: 0, combine: None, arithmetic: 0 };
-                    (&barrier, sequence.credits.take(algorithm).expect("a barrier has a credit"))
+        let plan = match sequence.plans.get(call) {
+            Some(plan) => plan.clone(),
+            None => {
+                let plan = Arc::new(self.make_plan(team, sequence, call)?);
+                if sequence.plans.len() == PLANS {
+                    sequence.plans.clear();
                 }
-            };
-            let bank = self.layout.bank(sequence.offset, generation);
-            let run = Run::new(bank, generation, next.digest(), next.block, next.combine);
-            let (key, is_the_call) =
-                ((next.algorithm, next.root), next.algorithm == call.algorithm);
-            match sequence.plans.get(&key) {
-                Some(plan) => begin(is_the_call, plan, run)?,
-                None => begin(is_the_call, self.make_plan(team, sequence, key)?, run)?,
+                sequence.plans.entry(call.clone()).or_insert(plan).clone()
             }
-            if is_the_call {
-                return Ok(());
-            }
-        }
+        };
+        sequence.last = Some((call.clone(), plan));
+        Ok(())
+    }
+
+    fn locate<'a>(&self, team: &'a Team) -> Result<&'a (Placement, bool), Error> {
+        team.whereabouts.get_or_try_init(|| {
+            let all = (0..team.ranks)
+                .map(|rank| self.whereabouts(self.library.name_of(team.communicator, rank)));
+            let all = all.collect::<Result<Vec<_>, _>>()?;
+            Ok((
+                Placement::new(all.iter().map(|&(node, _)| node)),
+                all.iter().all(|&(_, has_nic)| has_nic),
+            ))
+        })
     }
 
     #[cold]
-    fn new_sequence(&self, team: &Team, is_blocking: bool) -> Sequence {
-        Sequence {
-            offset: self.layout.set(team.number, is_blocking),
-            credits: Credits::new(self.settings.banks),
-            plans: FxHashMap::default(),
-            counters: self.engine.new_counters(),
+    fn make_plan(&self, team: &Team, sequence: &mut Sequence, call: &Call) -> Result<Plan, Error> {
+        assert!(call.root < team.ranks);
+        let position = Position {
+            rank: team.rank,
+            placement: &self.locate(team)?.0,
+            tuning: self.settings.tuning,
+        };
+        let mut passes = Vec::new();
+        for Pass { schedule, len, count } in call.passes(position) {
+            let schedule =
+                schedule.route(|rank, len| self.way(team, sequence, rank, (len, call)))?;
+            passes.push(Pass { schedule, len, count });
         }
+        let schedules = || passes.iter().map(|pass| &pass.schedule);
+        let staged = schedules()
+            .flat_map(|schedule| &schedule.steps)
+            .flat_map(|step| &step.tasks)
+            .map(|task| match task {
+                Task::Reduce { from: Way::Library { .. }, into, .. } => into.len,
+                _ => 0,
+            });
+        let staging = schedules().map(|schedule| schedule.scratch).max().unwrap_or(0);
+        let scratch = staging + staged.max().unwrap_or(0);
+        let digest = FxBuildHasher.hash_one((call.kind, call.root, call.len, &call.lens))
+            >> (u64::BITS - DIGEST_BITS);
+        let (extents, is_long) =
+            (call.extents(team.rank, team.ranks), call.total(team.ranks) > LONGEST_PIECE);
+        Ok(Plan {
+            passes,
+            extents,
+            scratch,
+            staging,
+            digest,
+            is_long,
+            sequence: SequenceId(team.communicator, sequence.number),
+        })
     }
 
-    #[cold]
-    fn make_plan<'a>(
+    /// How a message of `len` bytes travels. Both of its ends find the same.
+    fn way(
         &self,
         team: &Team,
-        sequence: &'a mut Sequence,
-        key @ (algorithm, root): (Algorithm, usize),
-    ) -> Result<&'a Arc<Plan>, Error> {
-        let schedule = algorithm.schedule(Position { root, ..team.position });
-        let partner = |task: &Task| match *task {
-            Task::Send { to: rank, blocks, .. } | Task::Wait { from: rank, blocks, .. } => {
-                Ok(Some((self.member((team.name_of)(rank))?, blocks.count())))
-            }
-            Task::Reduce { .. } => Ok(None),
-        };
-        let partners = schedule.tasks.iter().map(partner).collect::<Result<_, Error>>()?;
-        if sequence.plans.len() == PLANS {
-            sequence.plans.clear();
+        sequence: &mut Sequence,
+        rank: usize,
+        (len, call): (usize, &Call),
+    ) -> Result<Way, Error> {
+        let (placement, has_nics) = self.locate(team)?;
+        let (is_near, name) = (
+            placement.node_of(rank) == placement.node_of(team.rank),
+            self.library.name_of(team.communicator, rank),
+        );
+        let is_for_nic = !is_near && len > LONGEST_FRAME;
+        // An all-to-all would lock banks for every rank.
+        if is_for_nic && !(*has_nics && len <= LONGEST_WRITE && call.kind != Kind::Alltoall) {
+            return Ok(Way::Library {
+                envelope: Envelope {
+                    communicator: team.communicator,
+                    rank,
+                    sequence: sequence.number,
+                },
+                name,
+            });
         }
-        Ok(sequence.plans.entry(key).or_insert(Arc::new(Plan { schedule, partners })))
-    }
-}
-
-impl Team {
-    pub fn ranks(&self) -> usize {
-        self.position.ranks
+        let link = match sequence.links.get(&(rank, is_for_nic)) {
+            Some(link) => link.clone(),
+            None => {
+                let share = BANKS_FOR_A_NODE / (self.settings.banks * placement.largest);
+                let bank = match (is_near, is_for_nic) {
+                    (true, _) => 1 << share.max(SHORTEST_PIECE).ilog2(),
+                    (false, true) => LONGEST_PIECE,
+                    (false, false) => LONGEST_FRAME,
+                };
+                let key = LinkKey {
+                    from: self.engine.name(),
+                    context: team.context,
+                    number: 2 * sequence.number + u64::from(is_for_nic),
+                };
+                let (peer, banks) = (self.engine.peer(name)?, self.transport.inboxes.banks(bank));
+                let link = Arc::new(Link::open(
+                    &self.engine,
+                    &self.transport,
+                    (peer, key),
+                    banks,
+                    is_for_nic,
+                )?);
+                sequence.links.entry((rank, is_for_nic)).or_insert(link).clone()
+            }
+        };
+        let finest = if is_near && matches!(call.kind, Kind::Broadcast | Kind::Reduce) {
+            (len / FEWEST_PIECES).next_multiple_of(64).max(2 * SHORTEST_PIECE)
+        } else {
+            usize::MAX
+        };
+        let piece = link.banks.len.min(finest);
+        Ok(Way::Banks { link, piece: piece - piece % call.element })
     }
 }

@@ -5,6 +5,7 @@ use super::channel::{Channel, Held, Requester};
 use super::completion::Completion;
 use super::counters::{Counter, Counters};
 use super::deferred::Due;
+use super::os;
 use super::peer::Peer;
 use super::polling::{Depth, PollSchedule};
 use super::rma::Rma;
@@ -108,9 +109,31 @@ impl Context {
         before + self.after_poll(worker.poll_rings() + worker.poll_lanes(depth))
     }
 
-    /// The same, for a worker that [is on the fast path](Worker::is_on_fast_path).
+    /// Counts a progress call, and makes it if it needs no more than the rings and the best lane. If not,
+    /// or if other work `is_due`, the caller makes it at [`Self::depth`].
+    #[inline(always)]
+    pub(super) fn try_fast_progress(&self, is_due: impl FnOnce() -> bool) -> Option<u32> {
+        let Self { schedule, worker, .. } = self;
+        let (is_shallow, is_silent) = (schedule.count(), worker.silence.is_long());
+        let is_fast = (is_shallow || (is_silent && schedule.may_skip_in_silence()))
+            && !is_due()
+            && worker.is_on_fast_path();
+        if !is_fast {
+            None
+        } else if is_silent && worker.rings.are_empty() {
+            Some(0)
+        } else {
+            Some(self.progress_fast())
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn depth(&self) -> Depth {
+        self.schedule.depth(self.worker.needed_depth() != Depth::Active)
+    }
+
     #[inline(never)]
-    pub(super) fn progress_fast(&self) -> u32 {
+    fn progress_fast(&self) -> u32 {
         self.after_poll(self.worker.poll_fast())
     }
 
@@ -143,7 +166,7 @@ impl Context {
             }
             self.rma.abandon(endpoint, error)
         });
-        if deferred.due().contains(Due::ERRORS) {
+        if deferred.due().contains(Due::ERRORS) && !os::is_helper_thread() {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));
         }
         let count = copies + deferred.run_completions();

@@ -43,15 +43,26 @@ counters! {
     MappedOperations c"mapped_operations" c"Puts, gets and atomics of OpenSHMEM and osc/uct that the CPU did on mapped memory",
     Windows c"windows" c"Windows that osc/uct made",
     WindowOperations c"window_operations" c"Puts, gets and accumulating calls that osc/uct started",
+    Matches c"matches" c"Messages that pml/uct gave to a receive",
+    Unexpected c"unexpected" c"Messages that reached pml/uct before their receive",
+    Rendezvous c"rendezvous" c"Sends of pml/uct whose bytes waited for the receive",
+    HelperFinished c"helper_finished" c"Sends and receives of pml/uct that the helper thread finished",
     Collectives c"collectives" c"Collectives that coll/uct ran",
     CollectiveFrames c"collective_frames" c"Frames that they sent to ranks whose banks are not mapped",
+    CollectiveLinks c"collective_links" c"Links that they opened, each to one rank of one communicator",
+    CollectiveMessages c"collective_messages" c"Long messages that they sent to other nodes through the pml",
     HelperCollectiveTasks c"helper_collective_tasks" c"Tasks of non-blocking collectives that the helper thread did",
 }
 
 /// One writer at a time, under the lock of whatever owns the counts; readers need none.
-#[derive(Default)]
 #[repr(align(128))]
 pub struct Counters([AtomicU64; Counter::ALL.len()]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; Counter::ALL.len()])
+    }
+}
 
 impl Counters {
     #[inline(always)]

@@ -18,6 +18,11 @@ pub enum Error {
     )]
     Unreachable { peer: Name, why: String },
     #[error(
+        "This rank has selected pml/uct, and {0} has not.\n\
+         Give all ranks the same pml, those of spawned and connected jobs too."
+    )]
+    OtherPml(Name),
+    #[error(
         "{host} has an RDMA device, but {why}.\n\
          Set btl_uct_report to 2 for details, or btl_uct_memory_domains to posix,cma,tcp if TCP is meant."
     )]
@@ -46,11 +51,6 @@ pub enum Error {
         remedy(cause, "Set btl_uct_async_progress to 0.")
     )]
     Helper { cause: String },
-    #[error(
-        "The layouts of a transfer do not fit: the local one has {local} bytes and spans {extent} of a \
-         buffer of {buffer}, and the remote one has {remote} bytes."
-    )]
-    Layouts { local: usize, extent: usize, buffer: usize, remote: usize },
     #[error("This process has {} buffers registered, which is the limit.", 1 << 22)]
     TooManyRegions,
     #[error("A flush cannot wait inside a handler or a completion.")]

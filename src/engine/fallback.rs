@@ -45,7 +45,7 @@ impl Engine {
             address.is_some_and(|address| state(&address) == state(ours))
         };
         if !(0..self.name().rank).any(is_alike) {
-            self.runtime().warn(&Error::FallsToTcp { host: ours.host.clone(), why });
+            self.shared.warn(&Error::FallsToTcp { host: ours.host.clone(), why });
         }
     }
 }

@@ -45,10 +45,24 @@ impl InlineSend {
     /// This thread may use the engine now.
     #[inline(always)]
     pub unsafe fn send(&self, id: u8, head: Buffer, body: Buffer) -> Option<bool> {
+        // SAFETY: from the caller.
+        let was_sent = unsafe { self.send_uncounted(id, head, body) }?;
+        if was_sent {
+            let len = (head.len() + body.len()) as u64;
+            self.messages.store(self.messages.load(Relaxed) + 1, Relaxed);
+            self.bytes.store(self.bytes.load(Relaxed) + len, Relaxed);
+        }
+        Some(was_sent)
+    }
+
+    /// # Safety
+    /// This thread may use the connection that this is open for.
+    #[inline(always)]
+    pub unsafe fn send_uncounted(&self, id: u8, head: Buffer, body: Buffer) -> Option<bool> {
         // SAFETY: it is null, or this is open and it points into a live connection.
         let ring = || unsafe { self.ring.load(Relaxed).as_ref() };
         let len = head.len() + body.len();
-        let was_sent = if ShortSend::has_shape(head, body) {
+        Some(if ShortSend::has_shape(head, body) {
             // SAFETY: if it is open, its endpoint is alive and is this thread's to use.
             match unsafe { self.short.send(id, head, body) } {
                 Some(was_sent) => was_sent,
@@ -56,12 +70,7 @@ impl InlineSend {
             }
         } else {
             ring().filter(|_| len <= RingWriter::LONGEST)?.send_parts(id, head, body)
-        };
-        if was_sent {
-            self.messages.store(self.messages.load(Relaxed) + 1, Relaxed);
-            self.bytes.store(self.bytes.load(Relaxed) + len as u64, Relaxed);
-        }
-        Some(was_sent)
+        })
     }
 
     /// Its part of a count.

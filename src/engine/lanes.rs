@@ -197,6 +197,7 @@ impl Lanes {
             shared_page,
             tcp: self.tcp.as_ref().map(|tcp| tcp.published.clone()),
             prefers_rdma: self.prefers_rdma,
+            has_helper: self.settings.async_progress,
             lanes: lanes.collect(),
         })
     }

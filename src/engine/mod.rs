@@ -8,6 +8,7 @@ mod channel;
 mod completion;
 mod context;
 mod counters;
+mod dedicated;
 mod deferred;
 mod endpoint;
 mod error;
@@ -36,14 +37,15 @@ pub use channel::{Channel, Held, Local, Requester, Server};
 pub use completion::{Completion, Status};
 pub use context::Context;
 pub use counters::{Counter, Counters};
+pub use dedicated::{Dedicated, DedicatedEndpoint};
 pub use endpoint::{RecordMark, SendMode};
 pub use error::Error;
 pub use mr::note_unmapped;
 pub use os::page_size;
 pub use peer::Peer;
-pub use progress::{Helper, MAX_BCOPY_PUT, SendOptions, Task};
+pub use progress::{Helper, MAX_BCOPY_PUT, SendOptions, Task, Waits};
 pub use registration::{Exposed, Registration};
-pub use rma::{Layouts, Operation, Refused, Rma, Transfer};
+pub use rma::{Operation, Refused, Rma, Transfer};
 pub use runtime::{Phase, Runtime, Settings};
 pub use scope::Scope;
 pub use service::Service;
@@ -52,7 +54,7 @@ pub use survey::Survey;
 pub use tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
 
 use crate::proto::select::{Plan, Route};
-use crate::proto::wire::{Client, Name, Roles, WorkerId};
+use crate::proto::wire::{Client, Name, Roles, WorkerAddress, WorkerId};
 use crate::uct::{MemoryHandle, SharedWords};
 use lanes::Lanes;
 use mr::{Rcache, SharedPage};
@@ -141,6 +143,7 @@ impl Engine {
             losses: Mutex::default(),
             has_unclaimed_losses: false.into(),
             unclaimed_losses: Mutex::default(),
+            unshown_warnings: Default::default(),
             address,
             lanes,
         });
@@ -183,12 +186,7 @@ impl Engine {
         if let Some(peer) = self.shared.peers.get(name) {
             return Ok(peer);
         }
-        let unreachable = |why| Error::Unreachable { peer: name, why };
-        let theirs = self.shared.look_up(name)?;
-        let theirs = theirs.ok_or_else(|| unreachable("it has not loaded this plugin".into()))?;
-        let reaches = |lanes| self.service.reaches(lanes, &theirs);
-        let route =
-            Route::new(self.plan(), &self.shared.address, &theirs, reaches).map_err(unreachable)?;
+        let (route, theirs) = self.route_to(name)?;
         let peer = self.shared.peers.insert(name, route, name == self.name());
         self.uses_devices.fetch_or(peer.has_rails(), Relaxed);
         self.warn_of_fall_to_tcp(&peer, &theirs);
@@ -196,16 +194,25 @@ impl Engine {
         Ok(peer)
     }
 
+    fn route_to(&self, name: Name) -> Result<(Route, WorkerAddress), Error> {
+        let unreachable = |why| Error::Unreachable { peer: name, why };
+        let theirs = self.shared.look_up(name)?;
+        let theirs = theirs.ok_or_else(|| unreachable("it has not loaded this plugin".into()))?;
+        let reaches = |lanes| self.service.reaches(lanes, &theirs);
+        let route = Route::new(self.plan(), &self.shared.address, &theirs, reaches);
+        Ok((route.map_err(unreachable)?, theirs))
+    }
+
     /// Has the helper thread greet callers, once it is likely that peers will come over TCP.
     fn expect_dials(&self, new: &Peer) {
-        let (Shared { lanes, address, runtime, .. }, settings) = (&*self.shared, self.settings());
+        let (Shared { lanes, address, .. }, settings) = (&*self.shared, self.settings());
         let is_tcp = !new.is_self && !lanes.lane(new.route.messages.local).offer.is_uct();
         if let Some(tcp) = lanes.tcp.as_ref().filter(|_| settings.async_progress)
             && (is_tcp || (settings.spans_nodes && !address.has_nic()))
             && !self.helper_greets.swap(true, Relaxed)
             && let Err(cause) = self.helper.greet_for(tcp)
         {
-            runtime.warn(&Error::Helper { cause: cause.to_string() });
+            self.shared.warn(&Error::Helper { cause: cause.to_string() });
         }
     }
 

@@ -77,6 +77,12 @@ pub fn loopback_realm(process: Process) -> u64 {
     FxBuildHasher.hash_one((process.machine, crate::tcp::network_namespace()))
 }
 
+pub const HELPER_THREAD: &str = "btl-uct";
+
+pub fn is_helper_thread() -> bool {
+    std::thread::current().name() == Some(HELPER_THREAD)
+}
+
 /// Wakes a thread that sleeps on descriptors.
 pub struct Waker(EventFd);
 

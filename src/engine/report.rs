@@ -4,6 +4,7 @@ use super::counters::{Counter, Counters};
 use super::{Engine, tuning};
 use crate::proto::select::Lane;
 use crate::proto::wire::Name;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,6 +40,17 @@ impl Engine {
         Some(count.load(Relaxed))
     }
 
+    /// The same for the processes of one machine that prefer shared memory, and otherwise this one's own.
+    pub fn node(&self) -> u64 {
+        let apart =
+            if self.plan().prefers_shared_memory() { 0 } else { 1 + u64::from(self.name().rank) };
+        self.shared.address.process.machine.wrapping_add(apart)
+    }
+
+    pub fn has_nic(&self) -> bool {
+        self.shared.address.has_nic()
+    }
+
     /// The port that the TCP lanes listen on.
     pub fn tcp_port(&self) -> Option<u16> {
         self.shared.lanes.tcp.as_ref().map(|tcp| tcp.published.0)
@@ -61,6 +73,28 @@ impl Engine {
         let is_posix = |lane: &Lane| lane.offer.resource.transport == "posix";
         let has_posix = self.plan().lanes.iter().any(is_posix);
         Some(self.shared.lanes.posix_segment).filter(|&len| has_posix && len < tuning::SEGMENT)
+    }
+
+    /// `posix/memory within a node, tcp/eth0 between nodes`, for a job of this many ranks. It asks for the
+    /// addresses of only a few, among which are both kinds whether ranks are placed by slot or by node.
+    pub fn describe_lanes(&self, ranks: u32) -> String {
+        let (ours, local) = (self.name(), self.settings().local_ranks as u32);
+        let steps = [1, ranks - 1, local, ranks.div_ceil(local)];
+        let sample = steps.map(|step| (ours.rank + step) % ranks).into_iter();
+        let describe = |rank| match self.route_to(Name { rank, ..ours }) {
+            Ok((route, theirs)) => {
+                let is_far = theirs.process.machine != self.shared.address.process.machine;
+                let lane = self.shared.lanes.lane(route.messages.local).offer.label();
+                (
+                    is_far,
+                    format!("{lane} {}", if is_far { "between nodes" } else { "within a node" }),
+                )
+            }
+            Err(_) => (true, "no lane to some ranks".into()),
+        };
+        let found: BTreeSet<_> = sample.filter(|&rank| rank != ours.rank).map(describe).collect();
+        let found: Vec<_> = found.into_iter().map(|(_, words)| words).collect();
+        if found.is_empty() { "one rank".into() } else { found.join(", ") }
     }
 
     /// A line for each group of peers that share a route.

@@ -8,10 +8,12 @@ use crate::proto::wire::{MAX_CONTEXTS, Name};
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Open MPI, or a test. Only the program's own threads call it, and never the helper thread.
+/// Open MPI, or a test. The helper thread only asks it for addresses, and traces.
 pub trait Runtime: Send + Sync {
     /// The worker address that a peer published.
     fn address_of(&self, peer: Name) -> Option<Vec<u8>>;
+    /// What a peer published for its [dedicated context](super::Dedicated).
+    fn dedicated_address_of(&self, peer: Name) -> Option<Vec<u8>>;
     /// A peer is lost, or has sent something wrong. The runtime decides whether the job goes on. If so,
     /// the operations that this cost end with the same error. It may call the engine.
     fn fail(&self, error: &Error);

@@ -5,12 +5,14 @@ use super::endpoint::{Endpoint, EndpointKey};
 use super::error::Error;
 use super::lanes::Lanes;
 use super::mr::{Rcache, SharedPage};
+use super::os;
 use super::peer::{Peer, Peers};
 use super::runtime::{Phase, Runtime};
 use super::scope::Scopes;
 use super::worker::Worker;
 use crate::proto::select::{Contact, Route};
-use crate::proto::wire::{LanePair, Name, Roles, WorkerAddress, WorkerId};
+use crate::proto::wire::{DedicatedAddress, LanePair, Name, Roles, WorkerAddress, WorkerId};
+use crossbeam_queue::SegQueue;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ops::Deref;
@@ -31,6 +33,8 @@ pub struct Shared {
     pub unclaimed_losses: Mutex<Vec<Arc<Error>>>,
     /// Spares progress the lock until there is one.
     pub has_unclaimed_losses: AtomicBool,
+    /// Those that the helper thread has met.
+    pub unshown_warnings: SegQueue<Error>,
     pub address: WorkerAddress,
     pub lanes: Arc<Lanes>,
 }
@@ -83,7 +87,14 @@ impl Shared {
         address.unwrap_or_else(|| panic!("the runtime no longer has what {} published", peer.name))
     }
 
-    /// The endpoint from one of our workers to one of a peer's, over the given lanes.
+    pub fn dedicated_address_of(&self, peer: Name) -> Result<DedicatedAddress, Error> {
+        let bytes = self.runtime.dedicated_address_of(peer).ok_or(Error::OtherPml(peer))?;
+        let malformed = |why| Error::Malformed { what: "address", from: Some(peer), why };
+        DedicatedAddress::decode(&bytes).map_err(malformed)
+    }
+
+    /// The endpoint from one of our workers to one of a peer's, over the given lanes. From the dedicated
+    /// context, the peer's dedicated one stands in for its first.
     #[cold]
     pub fn connect(
         &self,
@@ -94,8 +105,13 @@ impl Shared {
     ) -> Rc<Endpoint> {
         let label = self.lanes.label(lanes.local);
         self.runtime.trace(format_args!("connecting to {} over {label}", peer.name));
-        let key = EndpointKey { peer: peer.name, worker: to, lanes };
-        let address = self.address_of(peer);
+        let mut key = EndpointKey { peer: peer.name, worker: to, lanes };
+        let mut address = self.address_of(peer);
+        if (from.sender.worker(), to) == (WorkerId::DEDICATED, WorkerId::FIRST) {
+            let theirs = self.dedicated_address_of(peer.name).expect("it was looked up before");
+            address.lanes.iter_mut().zip(theirs.lanes).for_each(|(lane, own)| lane.first = own);
+            key.worker = WorkerId::DEDICATED;
+        }
         from.connect(key, (&address, self.contact(peer, &address)), peer.route.wireup)
     }
 
@@ -154,10 +170,28 @@ impl Shared {
         }
     }
 
+    /// On the helper thread, the warning waits for the program's next progress.
+    pub fn warn(&self, error: &Error) {
+        if os::is_helper_thread() {
+            self.unshown_warnings.push(error.clone());
+        } else {
+            self.runtime.warn(error);
+        }
+    }
+
+    pub fn show_warnings(&self) {
+        // Even a pop that finds nothing costs a fence.
+        while !self.unshown_warnings.is_empty()
+            && let Some(error) = self.unshown_warnings.pop()
+        {
+            self.warn(&error);
+        }
+    }
+
     /// For a failed registration that only costs speed.
     pub fn warn_of_registration(&self, error: &Error) {
         if !self.has_warned_of_registration.swap(true, Relaxed) {
-            self.runtime.warn(error);
+            self.warn(error);
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::proto::wire::{Class, WorkerId};
 use crate::uct::Setting;
 use std::time::Duration;
 
-/// Puts and gets from this size on are copied by the kernel, on a node.
+/// Puts and gets from this size on are copied by the kernel, on a node, if that proves faster.
 pub const CMA_FROM: usize = 8 << 10;
 /// A channel packs straight into a ring, and so stays faster up to this size.
 pub const CMA_BEATS_CHANNEL_FROM: usize = 64 << 10;
@@ -39,13 +39,16 @@ pub const QUEUE_BUDGET: usize = 8 << 20;
 pub const POLLS_AFTER_REFUSAL: u32 = 16;
 /// The one-sided operations that a context may have unfinished.
 pub const OPERATIONS: usize = 1 << 16;
-/// The bytes of gets and of strided puts that one stream may have unanswered.
+/// The bytes of gets that one stream may have unanswered.
 pub const STREAM_CREDITS: usize = 1 << 20;
 
 /// The longest that the helper thread leaves an open or a held frame unsent, or a task waiting.
 pub const LONGEST_DELAY: Duration = Duration::from_millis(1);
 /// Its shortest sleep, when it has to poll.
 pub const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+
+/// How long closing waits for bytes that are still on their way out.
+pub const LINGER: Duration = Duration::from_secs(1);
 
 /// The longest and the shortest segment of a shared-memory queue.
 pub const SEGMENT: usize = 16640;
@@ -68,7 +71,7 @@ pub fn posix_segment(free: usize, interfaces: usize) -> usize {
 }
 
 fn receive_queue(class: Class, worker: WorkerId) -> usize {
-    if worker == WorkerId::FIRST && class == Class::Rdma { 1024 } else { 256 }
+    if worker.receives_messages() && class == Class::Rdma { 1024 } else { 256 }
 }
 
 /// The memory that an interface of a NIC locks for its buffers, with some to spare.

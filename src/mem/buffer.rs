@@ -1,6 +1,6 @@
 //! Memory that the program, a peer or a NIC may be using too, and so cannot be a Rust slice.
 
-use super::copy::{copy, copy_once};
+use super::copy::{copy, copy_blocks, copy_once};
 use std::marker::PhantomData;
 use std::ptr;
 
@@ -142,6 +142,23 @@ impl BufferMut<'_> {
         assert!(source.len == self.len);
         // SAFETY: both are valid for this length.
         unsafe { copy(source.start, self.start, source.len) }
+    }
+
+    /// Copies `count` blocks, which lie `stride` apart here and `its_stride` apart in the source.
+    #[inline]
+    pub(super) fn copy_blocks<A>(
+        self,
+        stride: usize,
+        (source, its_stride): (Buffer<A>, usize),
+        (count, block): (usize, usize),
+    ) {
+        let holds = |len: usize, stride: usize| {
+            let last = count.saturating_sub(1).checked_mul(stride);
+            last.and_then(|last| len.checked_sub(last)).is_some_and(|rest| rest >= block)
+        };
+        assert!(holds(self.len, stride) && holds(source.len, its_stride));
+        // SAFETY: both hold their last blocks.
+        unsafe { copy_blocks((source.start, its_stride), (self.start, stride), count, block) }
     }
 
     /// Copies the bytes of a put: the source may overlap, and a word is written with a single store.

@@ -1,12 +1,13 @@
 //! Copy loops that beat `memcpy` on the lengths that frames have.
 
-use super::prefetch::is_amd;
+use super::prefetch::{is_amd, streams_lines};
 use std::ptr;
 
 /// Copies of up to this many bytes are inlined.
 pub const SMALL_COPY: usize = 64;
 /// Up to this length glibc copies with vector instructions on every processor.
 const VECTOR_COPY: usize = 2048;
+const STREAMED_COPY: usize = (4 << 10) + 64;
 
 /// Copies `len` bytes. If the ranges overlap, the bytes that arrive are unspecified.
 ///
@@ -19,19 +20,67 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         if len <= SMALL_COPY {
             copy_small(from, to, len)
         } else if len > VECTOR_COPY && is_amd() {
-            copy_by_vectors(from, to, len)
+            copy_long_on_amd(from, to, len)
         } else {
             ptr::copy(from, to, len)
         }
     }
 }
 
-/// Copies in steps that are too short for glibc to choose `rep movsb`.
+/// Copies `count` blocks. Each side is its first block, and the distance to the next.
+///
+/// # Safety
+/// As for [`copy`], for each block.
+#[inline(never)]
+pub(super) unsafe fn copy_blocks(
+    from: (*const u8, usize),
+    to: (*mut u8, usize),
+    count: usize,
+    block: usize,
+) {
+    let pairs =
+        (0..count).map(|at| (from.0.wrapping_add(at * from.1), to.0.wrapping_add(at * to.1)));
+    // SAFETY: from the caller.
+    unsafe {
+        match block {
+            4 => pairs.for_each(|(from, to)| copy_word::<u32>(from, to)),
+            8 => pairs.for_each(|(from, to)| copy_word::<u64>(from, to)),
+            16 => pairs.for_each(|(from, to)| copy_word::<u128>(from, to)),
+            _ => pairs.for_each(|(from, to)| copy(from, to, block)),
+        }
+    }
+}
+
+/// Whether a copy of this length writes whole cache lines without first fetching them. If another core has
+/// those lines, that is up to three times as fast as any other way of writing them.
+#[inline]
+pub fn is_streamed(len: usize) -> bool {
+    len >= STREAMED_COPY && streams_lines()
+}
+
+/// Unless it is [streamed](is_streamed), it copies in steps that are too short for glibc to choose
+/// `rep movsb`.
 ///
 /// # Safety
 /// As for [`copy`].
 #[inline(never)]
-unsafe fn copy_by_vectors(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_long_on_amd(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if is_streamed(len) {
+        // Only a copy of whole lines is streamed.
+        let head = to.addr().wrapping_neg() % 64;
+        let lines = (len - head) / 64 * 64;
+        // SAFETY: all three parts lie within both ranges. The first line goes last, for a reader that polls it.
+        unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from.add(head) => _, inout("rdi") to.add(head) => _, inout("rcx") lines => _,
+                options(nostack, preserves_flags),
+            );
+            copy_small(from.add(head + lines), to.add(head + lines), len - head - lines);
+            return copy_small(from, to, head);
+        }
+    }
     for offset in (0..len).step_by(VECTOR_COPY) {
         // SAFETY: the step lies within both ranges.
         unsafe { ptr::copy(from.add(offset), to.add(offset), VECTOR_COPY.min(len - offset)) }

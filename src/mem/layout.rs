@@ -52,6 +52,9 @@ impl Strided {
         if count == 1 {
             return (offset, Self::one_block(limit.min(block - offset)));
         }
+        if offset == 0 && limit >= self.size() {
+            return (0, self);
+        }
         let (index, within) = (offset / block, offset % block);
         let part = if within > 0 || limit < block {
             Self::one_block(limit.min(block - within))
@@ -59,6 +62,36 @@ impl Strided {
             Self { count: (count - index).min(limit / block), ..self }
         };
         (index * stride + within, part)
+    }
+
+    /// Fills `packed` with the packed data of `buffer`, from `offset` on.
+    #[inline]
+    pub fn pack<A>(self, buffer: Buffer<A>, mut offset: usize, mut packed: BufferMut) {
+        while !packed.is_empty() {
+            let (displacement, part) = self.part(offset, packed.len());
+            let from = buffer.slice(displacement, part.extent());
+            packed.take(part.size()).copy_blocks(
+                part.block,
+                (from, part.stride),
+                (part.count, part.block),
+            );
+            offset += part.size();
+        }
+    }
+
+    /// Spreads `packed`, which is the packed data from `offset` on, over `buffer`.
+    #[inline]
+    pub fn unpack<A>(self, buffer: BufferMut, mut offset: usize, mut packed: Buffer<A>) {
+        while !packed.is_empty() {
+            let (displacement, part) = self.part(offset, packed.len());
+            let into = buffer.slice(displacement, part.extent());
+            into.copy_blocks(
+                part.stride,
+                (packed.take(part.size()), part.block),
+                (part.count, part.block),
+            );
+            offset += part.size();
+        }
     }
 
     pub fn blocks<A, M>(self, buffer: Buffer<'_, A, M>) -> impl Iterator<Item = Buffer<'_, A, M>> {

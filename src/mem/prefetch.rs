@@ -1,6 +1,6 @@
 //! Hints that ask for a cache line early, and the processor that needs more than hints.
 
-use std::sync::LazyLock;
+use once_cell::sync::Lazy;
 
 /// How the writer of a ring takes the lines of its next frame out of the reader's cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ impl Prefetch {
 /// takes it. And `rep movsb`, which glibc uses for long copies, is slow there unless both ends are aligned.
 #[inline]
 pub fn is_amd() -> bool {
-    static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
+    static IS_AMD: Lazy<bool> = Lazy::new(|| {
         #[cfg(target_arch = "x86_64")]
         #[allow(unused_unsafe, reason = "the oldest Rust that we support needs it")]
         // SAFETY: every x86-64 processor has this instruction, and this leaf.
@@ -30,6 +30,25 @@ pub fn is_amd() -> bool {
         false
     });
     *IS_AMD
+}
+
+/// Whether this is Zen 5 or later. There `rep movsb` is fast if only its destination is aligned, and then
+/// takes the lines that it writes without reading them.
+#[inline]
+pub fn streams_lines() -> bool {
+    static IS_ZEN_5: Lazy<bool> = Lazy::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        {
+            const ZEN_5: u32 = 0x1a;
+            #[allow(unused_unsafe, reason = "the oldest Rust that we support needs it")]
+            // SAFETY: every x86-64 processor has this instruction, and this leaf.
+            let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+            is_amd() && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) >= ZEN_5
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    });
+    *IS_ZEN_5
 }
 
 #[inline(always)]

@@ -4,8 +4,9 @@ use super::buffer::{Buffer, BufferMut};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
 use zerocopy::FromBytes;
 
-/// Combines each element of the first buffer with the same of the second, into the first.
-pub type Combine = fn(BufferMut, Buffer);
+/// Fills the first buffer with each element of the second, combined with the same of the third. The first
+/// may be the second.
+pub type Combine = fn(BufferMut, Buffer, Buffer);
 
 /// MPI's predefined operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ pub enum Element {
     LongDoubleComplex,
     /// An integer, and an `int` right behind it.
     SignedPair,
-    /// A `short`, two bytes that belong to neither, and an `int`.
+    /// A `short`, two bytes that belong to neither unless it is packed, and an `int`.
     ShortPair,
     /// A float or a double, and an `int`.
     FloatPair,
@@ -150,11 +151,25 @@ pub fn combine(operator: Operator, element: Element, size: usize) -> Option<Comb
     TABLE.get(size)?[element as usize][operator as usize]
 }
 
+/// Whether the shim has the arithmetic, which Rust lacks: that of long double, and of floats of 2 and 16 bytes.
+#[cold]
+pub fn is_wide_float(operator: Operator, element: Element, size: usize) -> bool {
+    use Operator::*;
+    matches!(
+        (element, size, operator),
+        (Element::Float, 2 | 16, Sum | Product | Min | Max)
+            | (Element::LongDouble, _, Sum | Product | Min | Max)
+            | (Element::Complex, 4 | 32, Sum | Product)
+            | (Element::LongDoubleComplex, _, Sum | Product)
+            | (Element::LongDoublePair, _, MinLocation | MaxLocation)
+    )
+}
+
 const fn find(operator: Operator, element: Element, size: usize) -> Option<Combine> {
     use Operator::*;
     macro_rules! each {
         ($type:ty, $apply:expr) => {
-            Some(|into, from| each::<$type>(into, from, $apply))
+            Some(|into, left, right| each::<$type>(into, (left, right), $apply))
         };
     }
     macro_rules! ordered {
@@ -239,6 +254,7 @@ const fn find(operator: Operator, element: Element, size: usize) -> Option<Combi
         (Element::FloatPair, 12) => pair!(f64, i32),
         (Element::RealPair, 8) => pair!(f32, f32),
         (Element::RealPair, 16) => pair!(f64, f64),
+        (Element::ShortPair, 6) => pair!(i16, i32),
         (Element::ShortPair, 8) => match operator {
             MinLocation => each!(ShortPair, |a, b| a.take_if((b.0, b.2) < (a.0, a.2), b)),
             MaxLocation => each!(ShortPair, |a, b| a.take_if((b.0, a.2) > (a.0, b.2), b)),
@@ -258,32 +274,43 @@ impl ShortPair {
 /// From this length on, wider vectors are worth a call.
 const WIDE_FROM: usize = 128;
 
+type Operands<'a> = (Buffer<'a>, Buffer<'a>);
+
 #[inline(always)]
-fn each<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
+fn each<T: FromBytes>(into: BufferMut, operands: Operands, apply: impl Fn(T, T) -> T) {
     if into.len() == size_of::<T>() {
-        return apply_to_each(into.slice(0, size_of::<T>()), from, apply);
+        return apply_to_each(into.slice(0, size_of::<T>()), operands, apply);
     }
     #[cfg(target_arch = "x86_64")]
     if into.len() >= WIDE_FROM && is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
-        fn wide<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
-            apply_to_each(into, from, apply)
+        fn wide<T: FromBytes>(into: BufferMut, (left, right): Operands, apply: impl Fn(T, T) -> T) {
+            // The compiler uses vectors only for buffers that are apart, or that it knows to be one.
+            match into.as_ptr() == left.as_ptr() {
+                true => apply_to_each(into, (into.read_only(), right), apply),
+                false => apply_to_each(into, (left, right), apply),
+            }
         }
         // SAFETY: the processor has these instructions.
-        return unsafe { wide(into, from, apply) };
+        return unsafe { wide(into, operands, apply) };
     }
-    apply_to_each(into, from, apply)
+    apply_to_each(into, operands, apply)
 }
 
 #[inline(always)]
-fn apply_to_each<T: FromBytes>(into: BufferMut, from: Buffer, apply: impl Fn(T, T) -> T) {
-    assert!(into.len() == from.len());
-    let (ours, theirs) = (into.as_ptr().cast::<T>(), from.as_ptr().cast::<T>());
+fn apply_to_each<T: FromBytes>(
+    into: BufferMut,
+    (left, right): Operands,
+    apply: impl Fn(T, T) -> T,
+) {
+    assert!(into.len() == left.len() && into.len() == right.len());
+    let [result, left, right] =
+        [into.as_ptr(), left.as_ptr(), right.as_ptr()].map(<*mut u8>::cast::<T>);
     for index in 0..into.len() / size_of::<T>() {
-        // SAFETY: the element lies in both buffers, and any bytes are a `T`.
+        // SAFETY: the element lies in all three buffers, and any bytes are a `T`.
         unsafe {
-            let (ours, theirs) = (ours.add(index), theirs.add(index));
-            ours.write_unaligned(apply(ours.read_unaligned(), theirs.read_unaligned()));
+            let value = apply(left.add(index).read_unaligned(), right.add(index).read_unaligned());
+            result.add(index).write_unaligned(value);
         }
     }
 }

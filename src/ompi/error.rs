@@ -24,6 +24,26 @@ pub enum Error {
         "{0} needs a transport, and btl_uct_memory_domains is none.\nSet it to auto, or name some."
     )]
     EngineOff(&'static str),
+    #[error(
+        "btl_uct_use is off, and a list names a component of btl-uct, which only hook/uct can pass over.\nLet the hook list allow uct."
+    )]
+    Off,
+    #[error("btl_uct_use is required, and btl-uct would not carry all of this job, because {0}.")]
+    NotCarried(String),
+    #[error("coll/uct steps aside, because {0}.")]
+    CollDeclines(String),
+    #[error(
+        "pml/uct does not support ULFM.\nSet pml to uct,ob1 or to ob1, and ob1 then runs on btl/uct."
+    )]
+    PmlUnderUlfm,
+    #[error(
+        "Two communicators of this process have the same context id.\nOpen MPI can mix them up while MPI_Comm_idup is pending, so wait for that before making another communicator."
+    )]
+    ContextTaken,
+    #[error(
+        "MPI is ending, and {0} of this rank's sends were not received within btl_uct_peer_timeout."
+    )]
+    Unreceived(usize),
     #[error("{routine}: {why}.")]
     Argument { routine: String, why: String },
 }
@@ -43,10 +63,16 @@ impl Shown for Error {
     fn topic(&self) -> &'static str {
         match self {
             Self::Engine(error) => error.topic(),
-            Self::Setting { .. } | Self::TooManyRanks(_) | Self::EngineOff(_) => "setting",
+            Self::Setting { .. }
+            | Self::TooManyRanks(_)
+            | Self::EngineOff(_)
+            | Self::Off
+            | Self::NotCarried(_)
+            | Self::PmlUnderUlfm => "setting",
             Self::UnknownParameter { .. } | Self::DomainParameter { .. } => "parameter",
+            Self::CollDeclines(_) => "coll",
             Self::DeviceCopy { .. } => "resource",
-            Self::Argument { .. } => "call",
+            Self::Argument { .. } | Self::ContextTaken | Self::Unreceived(_) => "call",
         }
     }
 }
@@ -56,12 +82,12 @@ impl Shown for engine::Error {
         match self {
             Self::Selection(select::Error::Open { .. } | select::Error::PortDown(_))
             | Self::Helper { .. } => "resource",
-            Self::Selection(_) => "setting",
+            Self::Selection(_) | Self::OtherPml(_) => "setting",
             Self::OldUcx(_) | Self::NoUcx(_) => "ucx",
             Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => "peer",
             Self::FallsToTcp { .. } => "tcp",
             Self::Malformed { .. } => "malformed",
-            Self::OutOfRange { .. } | Self::Layouts { .. } => "range",
+            Self::OutOfRange { .. } => "range",
             Self::Registration { .. } | Self::TooManyRegions => "registration",
             Self::FlushInCallback => "call",
         }
@@ -76,7 +102,7 @@ impl Shown for coll::Error {
     fn topic(&self) -> &'static str {
         match self {
             Self::Engine(error) => error.topic(),
-            Self::Banks { .. } => "resource",
+            Self::Banks { .. } | Self::Scratch(_) | Self::Undelivered(_) => "resource",
             Self::OtherSettings { .. } => "setting",
             Self::OtherCollective(_) => "call",
         }

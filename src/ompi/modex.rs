@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 // The keys are the same in every release, so that ranks of two releases can tell that they differ.
 pub static WORKER_ADDRESS: Key = Key::new("btl.uct.card");
-pub static BANK_ADDRESS: Key = Key::new("coll.uct.card");
+pub static DEDICATED_ADDRESS: Key = Key::new("pml.uct.card");
+pub static COLLECTIVE_CARD: Key = Key::new("coll.uct.card");
 
 pub struct Key {
     name: &'static str,

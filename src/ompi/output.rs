@@ -22,6 +22,9 @@ static RANK: AtomicU32 = AtomicU32::new(0);
 /// The callback that the pml has registered with the BTL, and the address of the BTL's module.
 static ERROR_CALLBACK: Mutex<(ErrorCallback, usize)> = Mutex::new((None, 0));
 
+/// The report's lines, while they wait for its first.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(Some(Vec::new()));
+
 pub fn set_rank(rank: u32) {
     RANK.store(rank, Relaxed);
 }
@@ -38,6 +41,18 @@ pub fn set_error_callback(callback: ErrorCallback, module: *mut mca_btl_base_mod
 pub fn say(line: Arguments) {
     // There is nowhere to report a closed stderr.
     _ = std::io::stderr().write_all(format!("btl/uct: {line}\n").as_bytes());
+}
+
+/// Says a line once [`release_held`] has been called.
+pub fn say_or_hold(line: Arguments) {
+    match &mut *HELD.lock() {
+        Some(held) => held.push(line.to_string()),
+        None => say(line),
+    }
+}
+
+pub fn release_held() {
+    HELD.lock().take().iter().flatten().for_each(|line| say(format_args!("{line}")));
 }
 
 /// A line for `btl_base_verbose`.
@@ -92,6 +107,9 @@ fn call_error_callback(lost: Option<Name>) -> bool {
 }
 
 fn show(topic: String, text: String, ends_job: bool) {
+    if ends_job {
+        release_held();
+    }
     let [topic, text] =
         [topic, text].map(|words| CString::new(words.replace('\0', " ")).expect("no NUL is left"));
     // SAFETY: both are C strings.

@@ -1,6 +1,7 @@
 //! What `btl_uct_report` prints.
 
 use super::output::{self, rank, say};
+use super::shim;
 use crate::engine::Engine;
 use crate::uct::Version;
 use std::net::SocketAddr;
@@ -12,13 +13,25 @@ pub fn set_level(level: u64) {
     LEVEL.store(level, Relaxed);
 }
 
-fn reports() -> bool {
+pub fn is_on() -> bool {
     LEVEL.load(Relaxed) > u64::from(rank() != 0)
 }
 
 /// A line of the report, and of the trace.
 pub fn print(line: std::fmt::Arguments) {
-    if reports() { say(line) } else { output::trace(line) }
+    match is_on() {
+        true if shim::btl_uct_shim_is_verbose() => say(line),
+        true => output::say_or_hold(line),
+        false => output::trace(line),
+    }
+}
+
+/// Prints the job's line, and then those that came before it was known.
+pub fn start_with(line: std::fmt::Arguments) {
+    if is_on() {
+        say(line);
+    }
+    output::release_held();
 }
 
 pub fn print_plan(engine: &Engine, host_version: &str) {
@@ -33,7 +46,8 @@ pub fn print_plan(engine: &Engine, host_version: &str) {
         let listens =
             listens.map(|(ip, port)| format!("; at {}", SocketAddr::new(ip.address(), port)));
         let (label, roles) = (lane.offer.label(), roles.join(", "));
-        print(format_args!("lane {label}: {roles}{}", listens.unwrap_or_default()));
+        let speed = lane.gigabits().map_or("unknown speed".into(), |speed| format!("{speed} Gb/s"));
+        print(format_args!("lane {label}: {roles}; {speed}{}", listens.unwrap_or_default()));
     }
     if engine.plan().prefers_shared_memory() && engine.settings().rings > 0 {
         let way = format!("{:?}", engine.settings().ring_prefetch).to_lowercase();
@@ -47,7 +61,8 @@ pub fn print_plan(engine: &Engine, host_version: &str) {
 
 /// What was asked for at exit.
 pub fn print_summary(engine: &Engine) {
-    if reports() {
+    output::release_held();
+    if is_on() {
         print_routes(engine);
     }
     if LEVEL.load(Relaxed) > 0 {

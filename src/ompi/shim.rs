@@ -40,6 +40,7 @@ impl ConvertorLayout {
 }
 
 /// Tells without a call that no buffer can be on a device.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Accelerator {
     /// Where Open MPI keeps its function that asks where a buffer is.
@@ -58,6 +59,11 @@ unsafe extern "C" {
 
     /// Finds Open MPI's symbols and returns this process's rank. An Open MPI of the wrong series ends the process.
     pub safe fn btl_uct_shim_bind_host() -> u32;
+    /// Finds Open MPI's symbols. Returns null, or why it cannot run the plugin. Its parameters may be
+    /// readable all the same.
+    pub safe fn btl_uct_shim_misfit(reads_parameters: &mut bool) -> *const c_char;
+    /// Prints `why` and ends the job, at a time when Open MPI may not have started.
+    pub fn btl_uct_shim_refuse(why: *const c_char) -> !;
     /// For a component other than the BTL.
     pub safe fn btl_uct_shim_describe_job() -> Job;
     pub safe fn btl_uct_shim_register_counters();
@@ -76,6 +82,8 @@ unsafe extern "C" {
     pub fn btl_uct_shim_contiguous(convertor: *mut opal_convertor_t) -> *mut u8;
     /// Moves the convertor on by up to `len` bytes, copying them unless `into` is null. Returns how many.
     pub fn btl_uct_shim_pack(convertor: *mut opal_convertor_t, into: *mut u8, len: usize) -> usize;
+    /// Gives a convertor that is prepared for receiving its next bytes.
+    pub fn btl_uct_shim_unpack(convertor: *mut opal_convertor_t, from: *const u8, len: usize);
 
     pub fn btl_uct_shim_name(process: *mut opal_proc_t) -> Name;
     pub safe fn btl_uct_shim_process(name: Name) -> *mut opal_proc_t;
@@ -99,6 +107,29 @@ unsafe extern "C" {
     /// Reads a value of `btl_uct_flags`. False if it is none.
     pub fn btl_uct_shim_parse_flags(text: *const c_char, flags: *mut u32) -> bool;
 
+    /// A framework's list of components, or null unless Open MPI has read it.
+    pub fn btl_uct_shim_registered_list(framework: *const c_char) -> *const c_char;
+    /// Replaces it. Call it before the framework opens.
+    pub fn btl_uct_shim_set_list(
+        project: *const c_char,
+        framework: *const c_char,
+        list: *const c_char,
+    );
+    /// Adds to the component path.
+    pub fn btl_uct_shim_search_folders(path: *const c_char);
+    /// Whether the name `uct` means a BTL that is built into Open MPI.
+    pub safe fn btl_uct_shim_has_stock_btl() -> bool;
+    pub safe fn btl_uct_shim_has_openshmem() -> bool;
+    pub safe fn btl_uct_shim_selected_pml() -> *const c_char;
+    /// The name of an osc component that can take windows, or null past the last.
+    pub safe fn btl_uct_shim_available_osc(index: usize) -> *const c_char;
+    /// Call it only under ob1.
+    pub safe fn btl_uct_shim_has_our_btl() -> bool;
+    /// The name of an open BTL that ranks as high as ours, or null past the last. Ours must be open.
+    pub safe fn btl_uct_shim_rival_btl(index: usize) -> *const c_char;
+    /// The class of the module that does `MPI_COMM_WORLD`'s barriers, or null.
+    pub safe fn btl_uct_shim_world_coll_class() -> *const c_char;
+
     /// Has the osc components register their parameters, unless they have.
     pub safe fn btl_uct_shim_register_osc();
     /// Gives `osc_rdma_<name>` the `value` unless the user set it, and writes back the one in force.
@@ -119,6 +150,7 @@ unsafe extern "C" {
     /// Shows `text` at most once on a node for each topic.
     pub fn btl_uct_shim_show(topic: *const c_char, text: *const c_char, ends_job: bool);
     pub safe fn btl_uct_shim_is_verbose() -> bool;
+    pub safe fn btl_uct_shim_is_in_mpi_init() -> bool;
     /// Whether MPI_Init has returned, and other ranks' MPI_Finalize still waits for ours.
     pub safe fn btl_uct_shim_is_running() -> bool;
     /// Whether we are in an MPI_Finalize that waits for every rank before it closes the BTLs.

@@ -14,7 +14,12 @@ use std::ptr;
 
 static SHMEM: Global<Shmem<ShmemHost>> = Global::new();
 
-pub struct ShmemContext(Context);
+pub struct ShmemContext {
+    inner: Context,
+    /// The shim's team, and for any but the world's its PEs.
+    team: *mut c_void,
+    pes: Option<Box<[c_int]>>,
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -80,12 +85,14 @@ impl ShmemHost {
 
 /// Collective. An error ends the process.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn mca_spml_uct_open(host: ShmemHost) {
+pub unsafe extern "C" fn mca_spml_uct_open(host: ShmemHost, threads: bool) {
     let was_published = runtime::with_engine(|_| ()).is_some();
     // SAFETY: Open MPI is opening the component, and makes no other call meanwhile.
     unsafe {
         let (engine, pes) = runtime::join("spml/uct");
-        engine.lock_contexts();
+        if threads {
+            engine.lock_contexts();
+        }
         let address = if was_published { Vec::new() } else { engine.address() };
         let shmem = Shmem::new(engine, host, pes);
         exchange_addresses(&shmem, address);
@@ -169,16 +176,34 @@ pub unsafe extern "C" fn mca_spml_uct_close() {
     }
 }
 
+/// The context numbers PEs as the `size` entries of `pes` do, unless that is null.
 #[unsafe(no_mangle)]
-pub extern "C" fn mca_spml_uct_create_context(threads: bool) -> *mut ShmemContext {
-    Box::into_raw(Box::new(ShmemContext(SHMEM.with(|shmem| shmem.create_context(threads)))))
+pub unsafe extern "C" fn mca_spml_uct_create_context(
+    threads: bool,
+    team: *mut c_void,
+    pes: *const c_int,
+    size: c_int,
+) -> *mut ShmemContext {
+    // SAFETY: as above.
+    let pes =
+        (!pes.is_null()).then(|| unsafe { std::slice::from_raw_parts(pes, size as usize) }.into());
+    Box::into_raw(Box::new(ShmemContext {
+        inner: SHMEM.with(|shmem| shmem.create_context(threads)),
+        team,
+        pes,
+    }))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mca_spml_uct_team_of(context: &ShmemContext) -> *mut c_void {
+    context.team
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mca_spml_uct_destroy_context(context: *mut ShmemContext) {
     if !context.is_null() {
         // SAFETY: Open MPI gives up a context that we made from a box.
-        let ShmemContext(context) = *unsafe { Box::from_raw(context) };
+        let ShmemContext { inner: context, .. } = *unsafe { Box::from_raw(context) };
         SHMEM.with(|shmem| shmem.destroy_context(context));
     }
 }
@@ -205,7 +230,9 @@ pub unsafe extern "C" fn mca_spml_uct_put(
 ) {
     // SAFETY: the program keeps the source for the call, or if it is not blocking until a quiet.
     let from = unsafe { Lent::new(Buffer::new(source.cast(), len)) };
-    SHMEM.with(move |shmem| shmem.put(inner(context), target.addr(), from, pe, blocking));
+    SHMEM.with(move |shmem| {
+        shmem.put(inner(context), target.addr(), from, in_world(context, pe), blocking)
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -219,7 +246,9 @@ pub unsafe extern "C" fn mca_spml_uct_get(
 ) {
     // SAFETY: the program keeps the target for the call, or if it is not blocking until a quiet.
     let into = unsafe { Lent::new(BufferMut::new(target.cast(), len)) };
-    SHMEM.with(move |shmem| shmem.get(inner(context), source.addr(), into, pe, blocking));
+    SHMEM.with(move |shmem| {
+        shmem.get(inner(context), source.addr(), into, in_world(context, pe), blocking)
+    });
 }
 
 /// The old value goes to `fetched` unless that is null: by the return if `blocking`, or by a quiet.
@@ -235,6 +264,7 @@ pub unsafe extern "C" fn mca_spml_uct_atomic(
     expected: u64,
     blocking: bool,
 ) {
+    let pe = in_world(context, pe);
     let op = match op {
         ShmemAtomic::Add => AtomicOp::Add,
         ShmemAtomic::And => AtomicOp::And,
@@ -286,7 +316,13 @@ pub unsafe extern "C" fn mca_spml_uct_put_signal(
     let op = if adds { AtomicOp::Add } else { AtomicOp::Swap };
     let signal = Signal { address: signal.addr(), op, operand };
     SHMEM.with(|shmem| {
-        shmem.put_signal(inner(context), (target.addr(), from), signal, pe, blocking)
+        shmem.put_signal(
+            inner(context),
+            (target.addr(), from),
+            signal,
+            in_world(context, pe),
+            blocking,
+        )
     });
 }
 
@@ -300,12 +336,13 @@ pub extern "C" fn mca_spml_uct_pointer(address: *const c_void, pe: c_int) -> *mu
 #[unsafe(no_mangle)]
 pub extern "C" fn mca_spml_uct_check_wait(
     address: *const c_void,
+    len: usize,
     comparison: c_int,
     is_valid: bool,
 ) {
     const ROUTINE: &str = "shmem_wait_until";
     SHMEM.with(|shmem| {
-        shmem.check_symmetric(ROUTINE, address.addr());
+        shmem.check_symmetric(ROUTINE, address.addr(), len);
         if !is_valid {
             shmem.library.refuse(
                 ROUTINE,
@@ -325,5 +362,17 @@ pub unsafe extern "C" fn mca_spml_uct_refuse(routine: *const c_char, why: *const
 
 #[inline(always)]
 fn inner(context: Option<&ShmemContext>) -> Option<&Context> {
-    context.map(|context| &context.0)
+    context.map(|context| &context.inner)
+}
+
+/// Ends the job unless the context's team has the PE.
+#[inline(always)]
+fn in_world(context: Option<&ShmemContext>, pe: c_int) -> c_int {
+    #[cold]
+    fn refuse(pe: c_int, last: usize) -> ! {
+        let why = format!("PE {pe} is not in the context's team, whose PEs are 0 to {last}");
+        SHMEM.with(|shmem| shmem.library).refuse("OpenSHMEM", format_args!("{why}"))
+    }
+    let Some(pes) = context.and_then(|context| context.pes.as_deref()) else { return pe };
+    pes.get(pe as usize).copied().unwrap_or_else(|| refuse(pe, pes.len() - 1))
 }

@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod components;
 pub mod liveness;
 pub mod ranges;
 pub mod schedule;
 pub mod select;
+pub mod ways;
 pub mod wire;
 pub mod wireup;

@@ -3,7 +3,7 @@
 
 use super::protocol::{LINE, Next, Reader, Words, Writer};
 use crate::lane::{Error, Handlers};
-use crate::mem::{Buffer, BufferMut, prefetch, prefetch_for_writing};
+use crate::mem::{Buffer, BufferMut, is_streamed, prefetch, prefetch_for_writing};
 use crate::uct::{Domain, Iface, SharedWords};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::fence;
 
-const SIZE: usize = 128 << 10;
+const SIZE: usize = 256 << 10;
 /// The offsets of two words after the reader's position, on another cache line: the reader's answer
 /// to the offer of the ring, and the flag that the writer sets when it closes.
 const ANSWER: usize = SIZE + 2 * LINE;
@@ -20,6 +20,8 @@ const ACCEPTED: u64 = 1;
 const DECLINED: u64 = 2;
 /// The most frames that one poll delivers.
 const BURST: u32 = 64;
+/// It also stops after this many bytes, so that two ranks which exchange long messages both keep sending.
+const BURST_BYTES: usize = 32 << 10;
 /// How many lines a reader asks for ahead of a burst's frames.
 const AHEAD: usize = 4;
 /// No frame has this id.
@@ -109,6 +111,10 @@ impl RingWriter {
         fill(unsafe { BufferMut::new(self.memory.at(offset), len) });
         let (next, free) = self.writer.commit(&self.memory, id, len);
         // Take the lines for another frame of this size from the reader now, while it is busy with this one.
+        // A streamed copy is faster without.
+        if is_streamed(len) {
+            return true;
+        }
         let Some(reply) = &self.next else {
             self.writer.claim(&self.memory, len + 4 * LINE);
             return true;
@@ -224,11 +230,28 @@ impl RingReader {
         }
     }
 
+    /// Offers the next frame to `takes`, in place of its handler. `None` if there is no frame.
+    #[inline(always)]
+    pub fn offer(&self, takes: impl FnOnce(u8, &[u8]) -> bool) -> Option<bool> {
+        let (id, offset, len) = match self.reader.peek(&self.memory) {
+            Next::Frame { id, offset, len } => (id, offset, len),
+            Next::Nothing => return None,
+            Next::Damaged => return Some(false),
+        };
+        // SAFETY: as in `deliver`.
+        let was_taken =
+            takes(id, unsafe { std::slice::from_raw_parts(self.memory.at(offset), len) });
+        if was_taken {
+            self.reader.release(&self.memory, len);
+        }
+        Some(was_taken)
+    }
+
     #[inline(never)]
     fn deliver_one(&self, handlers: &Handlers) -> u32 {
         let Some(len) = self.deliver(handlers, 0) else { return 0 };
         let reply = self.reply.0.get();
-        if reply.is_null() {
+        if reply.is_null() || is_streamed(len) {
             return 1;
         }
         if len > LINE - 8 {
@@ -243,8 +266,12 @@ impl RingReader {
     fn drain(&self, handlers: &Handlers) -> u32 {
         let (start, mut count) = (self.reader.offset::<Memory>(), 0);
         (1..=AHEAD).for_each(|line| prefetch(self.memory.at(start + line * LINE)));
-        while count < BURST && self.deliver(handlers, AHEAD * LINE).is_some() {
-            count += 1;
+        let mut bytes = 0;
+        while count < BURST
+            && bytes < BURST_BYTES
+            && let Some(len) = self.deliver(handlers, AHEAD * LINE)
+        {
+            (count, bytes) = (count + 1, bytes + len);
         }
         count
     }
@@ -260,7 +287,7 @@ impl RingReader {
                 return None;
             }
         };
-        if len > LINE {
+        if len > LINE && !is_streamed(len) {
             // Open MPI matches a message before it copies it, so fetch the rest meanwhile.
             (1..lines_of(len)).for_each(|line| prefetch(self.memory.at(offset + line * LINE)));
         }

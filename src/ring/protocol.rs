@@ -10,6 +10,8 @@ use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 const HEADER: usize = 8;
 const UNIT: usize = 32;
 pub const LINE: usize = 64;
+/// A writer claims this much more than it needs, so that the trips for those lines overlap.
+const CLAIMED_AT_ONCE: usize = 12 * LINE;
 /// A header is this bit, the id, and in the upper half the length.
 const FRAME: u64 = 1 << 8;
 /// The header that sends the reader back to the start.
@@ -103,7 +105,10 @@ impl Writer {
     #[inline(always)]
     pub fn claim<W: Words>(&self, words: &W, len: usize) {
         let position = self.position.get();
-        let end = (position + len).min(self.clear.get());
+        if position + len <= self.claimed.get() {
+            return;
+        }
+        let end = (position + len + CLAIMED_AT_ONCE).min(self.clear.get());
         let mut line = self.claimed.get().max((position / LINE + 1) * LINE);
         while line < end {
             words.store(line % W::SIZE, 0, Relaxed);

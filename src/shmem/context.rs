@@ -5,7 +5,7 @@
 
 use super::segments::Place;
 use super::{Library, Shmem};
-use crate::engine::{Counter, Counters, Operation, Scope, SendMode, SendOptions};
+use crate::engine::{Counter, Counters, Operation, Scope, SendMode, SendOptions, Waits};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
@@ -120,7 +120,7 @@ impl<L: Library> Shmem<L> {
     /// Does an operation to its end.
     #[inline(never)]
     pub(super) fn complete(&self, context: &Context, place: Place, operation: Operation) {
-        let options = SendOptions { mode: SendMode::Now, waits_until_sent: false };
+        let options = SendOptions { mode: SendMode::Now, waits: Waits::UntilFlushed };
         self.submit(&context.blocking, place, operation, options);
         self.or_abort(self.engine.flush(&context.blocking));
         self.count_read(context);
@@ -139,6 +139,9 @@ impl<L: Library> Shmem<L> {
     fn submit(&self, scope: &Scope, place: Place, operation: Operation, options: SendOptions) {
         let (peer, transfer) = (self.peer(place.pe), self.transfer(place, operation));
         let progress = || self.library.progress();
-        self.or_abort(self.engine.start_unattended(peer, transfer, scope, options, progress));
+        // SAFETY: no handler calls OpenSHMEM, and where several threads may, the contexts are locked.
+        self.or_abort(unsafe {
+            self.engine.start_unattended(peer, transfer, scope, options, progress)
+        });
     }
 }

@@ -41,7 +41,7 @@ pub struct Shmem<L> {
 }
 
 impl<L: Library> Shmem<L> {
-    /// The engine's contexts must be [locked](Engine::lock_contexts).
+    /// If several threads may call, the engine's contexts must be [locked](Engine::lock_contexts).
     pub fn new(engine: Arc<Engine>, library: L, pes: usize) -> Self {
         let peers = (0..pes).map(|_| OnceLock::new()).collect();
         Self { segments: Vec::new(), peers, fetching: Mutex::new(()), library, engine }

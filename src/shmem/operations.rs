@@ -6,7 +6,7 @@
 use super::context::Context;
 use super::segments::Place;
 use super::{Library, Shmem};
-use crate::engine::{MAX_BCOPY_PUT, Operation, SendMode, SendOptions};
+use crate::engine::{MAX_BCOPY_PUT, Operation, SendMode, SendOptions, Waits};
 use crate::mem::{Atomic, AtomicOp, BufferMut, Lent, LentMut, Width};
 use std::ffi::c_int;
 use std::sync::atomic::{Ordering::Release, fence};
@@ -18,8 +18,12 @@ pub struct Signal {
     pub operand: u64,
 }
 
+const fn options(mode: SendMode, waits_until_sent: bool) -> SendOptions {
+    SendOptions { mode, waits: if waits_until_sent { Waits::UntilSent } else { Waits::Not } }
+}
+
 const fn in_burst(waits_until_sent: bool) -> SendOptions {
-    SendOptions { mode: SendMode::Aggregate, waits_until_sent }
+    options(SendMode::Aggregate, waits_until_sent)
 }
 
 impl<L: Library> Shmem<L> {
@@ -110,7 +114,7 @@ impl<L: Library> Shmem<L> {
         fence(Release);
         let atomic = Atomic { op, width: Width::Bits64, operand };
         if !self.apply_if_mapped(valid, word, atomic, BufferMut::EMPTY) {
-            let options = SendOptions { mode: SendMode::Now, waits_until_sent: blocking };
+            let options = options(SendMode::Now, blocking);
             self.start(valid, word, Operation::Atomic(atomic, Lent::EMPTY), options);
         }
     }
@@ -121,8 +125,8 @@ impl<L: Library> Shmem<L> {
     }
 
     /// Ends the job unless another PE could ever store to `address`.
-    pub fn check_symmetric(&self, routine: &str, address: usize) {
-        self.place(routine, address, 1, self.my_pe() as c_int);
+    pub fn check_symmetric(&self, routine: &str, address: usize, len: usize) {
+        self.range(routine, address, len, self.my_pe() as c_int);
     }
 
     /// The CPU must keep off a word that a NIC acts on, and off an unaligned one, which only the lock of

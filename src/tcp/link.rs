@@ -14,17 +14,24 @@ use std::sync::atomic::{AtomicU8, Ordering::Acquire};
 pub enum Side {
     Contexts,
     Service,
+    Dedicated,
 }
 
 impl Side {
+    pub const ALL: [Self; 3] = [Self::Contexts, Self::Service, Self::Dedicated];
+
     #[inline]
     pub fn of(worker: WorkerId) -> Self {
-        if worker == WorkerId::SERVICE { Self::Service } else { Self::Contexts }
+        match worker {
+            WorkerId::SERVICE => Self::Service,
+            WorkerId::DEDICATED => Self::Dedicated,
+            _ => Self::Contexts,
+        }
     }
 
     /// The worker that stands for it in a greeting.
     pub fn worker(self) -> WorkerId {
-        if self == Self::Service { WorkerId::SERVICE } else { WorkerId::FIRST }
+        [WorkerId::FIRST, WorkerId::SERVICE, WorkerId::DEDICATED][self as usize]
     }
 }
 
@@ -36,10 +43,11 @@ pub struct Key {
 }
 
 impl Key {
-    /// Payloads are the bytes of puts and gets, which pass between a context and a service.
+    /// Payloads are the bytes of puts and gets, which pass between a context and a service, and the
+    /// long messages of dedicated contexts.
     #[inline]
     pub fn has_payloads(self) -> bool {
-        self.ours != self.theirs
+        self.ours != self.theirs || self.ours == Side::Dedicated
     }
 }
 

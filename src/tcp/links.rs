@@ -44,7 +44,7 @@ pub struct Links {
     pub settings: Settings,
     pub table: Mutex<FxHashMap<Key, Arc<Link>>>,
     /// By side.
-    pub readable: [Readable; 2],
+    pub readable: [Readable; Side::ALL.len()],
     /// Counts the links that have failed, so that a worker knows when to look at its own.
     pub failures: AtomicU32,
     /// The peers that did not answer on the best interface, and the lane on which they did.
@@ -62,7 +62,7 @@ impl Links {
         Ok(Self {
             settings,
             table,
-            readable: [readable()?, readable()?],
+            readable: [readable()?, readable()?, readable()?],
             failures,
             detours,
             counts,

@@ -23,7 +23,7 @@ pub struct Tcp {
     /// What the worker address tells peers: the port, and the secret.
     pub published: (u16, Secret),
     /// By side. Handlers run under these locks, which are only ever tried.
-    pub(super) readers: [Mutex<Reader>; 2],
+    pub(super) readers: [Mutex<Reader>; Side::ALL.len()],
     pub(super) greeter: Mutex<Greeter>,
     pub(super) links: Links,
     pub(super) unsent: Unsent,
@@ -45,7 +45,7 @@ impl Tcp {
         }
         Ok(Arc::new(Self {
             published: (port, secret),
-            readers: [Side::Contexts, Side::Service].map(|side| Reader::new(side).into()),
+            readers: Side::ALL.map(|side| Reader::new(side).into()),
             greeter: greeter.into(),
             links,
             unsent: Unsent::default(),

@@ -43,7 +43,8 @@ impl Kernel {
             Operator::Replace if element != Element::ShortPair => Write::Copy,
             _ => match mem::combine(operator, element, size.into()) {
                 Some(combine) => Write::Combine(combine),
-                None => is_by_library(how).then_some(Write::ByLibrary)?,
+                None => mem::is_wide_float(operator, element, size.into())
+                    .then_some(Write::ByLibrary)?,
             },
         };
         let action = if fetches { Action::GetAccumulate(how) } else { Action::Accumulate(how) };
@@ -144,7 +145,7 @@ impl Kernel {
             }
             Write::Combine(combine) => {
                 for block in blocks {
-                    combine(block, data.take(block.len()));
+                    combine(block, block.read_only(), data.take(block.len()));
                 }
             }
             Write::ByLibrary => {
@@ -164,17 +165,4 @@ impl Kernel {
 #[inline(always)]
 fn is_word(element: Element, size: u8) -> bool {
     size == 8 && matches!(element, Element::Signed | Element::Unsigned)
-}
-
-#[cold]
-fn is_by_library(Reduction { operator, element, size }: Reduction) -> bool {
-    use Operator::*;
-    matches!(
-        (element, size, operator),
-        (Element::Float, 2 | 16, Sum | Product | Min | Max)
-            | (Element::LongDouble, _, Sum | Product | Min | Max)
-            | (Element::Complex, 4 | 32, Sum | Product)
-            | (Element::LongDoubleComplex, _, Sum | Product)
-            | (Element::LongDoublePair, _, MinLocation | MaxLocation)
-    )
 }

@@ -482,7 +482,10 @@ impl Fetch {
     pub fn store(&self, offset: usize, mut packed: Buffer) {
         for run in self.layout.runs(self.into.buffer(), offset, packed.len()) {
             let bytes = packed.take(run.len());
-            self.replace.map_or_else(|| run.copy_from(bytes), |replace| replace(run, bytes));
+            self.replace.map_or_else(
+                || run.copy_from(bytes),
+                |replace| replace(run, run.read_only(), bytes),
+            );
         }
     }
 }

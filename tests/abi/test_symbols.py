@@ -25,11 +25,12 @@ def test_libraries_leave_the_choice_of_open_mpi_and_ucx_to_the_host(host: Host) 
         section = output_of("readelf", "--dynamic", host.plugin(file))
         assert not re.search("RPATH|RUNPATH", section)
         assert "NODELETE" in section
-        return set(re.findall(r"Shared library: \[(lib\w+)", section))
+        # glibc 2.28 keeps these parts apart from libc.
+        return set(re.findall(r"Shared library: \[(lib\w+)", section)) - {"libdl", "libpthread"}
 
     assert needed("mca_btl_uct.so") - {"libgcc_s"} == {"libc"}
     others = {library.name for library in host.plugin().parent.glob("*.so")} - {"mca_btl_uct.so"}
-    assert len(others) == 6
+    assert len(others) == 8
     assert all(needed(other) == {"libc"} for other in others)
     for other in others:
         wanted = output_of("nm", "--dynamic", "--undefined-only", host.plugin(other))

@@ -9,6 +9,7 @@ from rig import CONDA, DEBIAN12, ROOT, Btl, Fabric, Job, Result
 from tests.mpi import test_collectives as collectives
 from tests.mpi import test_openshmem as openshmem
 from tests.mpi import test_osc as osc
+from tests.mpi import test_pml as pml
 from tests.mpi import test_threads as threads
 from tests.mpi.harness import ONE_HOST, Options, Site, each_flavour, on
 
@@ -53,6 +54,13 @@ def test_the_rust_code_reports_a_read_of_freed_memory(site: Site) -> None:
 def test_messages(site: Site) -> None:
     line = "messages scale=10 sizes strided synchronous ordering back_pressure bursts unattended"
     passes(site, line, "sends receives")
+
+
+@on(FABRICS, HOSTS)
+def test_matching(site: Site) -> None:
+    # Over TCP only the full sizes are long enough for a rendezvous.
+    passes(site, f"messages sizes scale=10 {pml.MESSAGES}", "matches rendezvous", mca=pml.PML)
+    passes(site, f"calls scale=50 {pml.CALLS}", "matches unexpected", mca=pml.PML)
 
 
 @on(FABRICS, HOSTS)

@@ -19,6 +19,7 @@ class Failure:
     """One entry of the list. Its file explains the fields."""
 
     suite: str
+    also: Sequence[str] = ()
     tests: Sequence[str]
     hosts: Sequence[str]
     paths: Sequence[str] = tuple(PATHS)
@@ -30,7 +31,7 @@ class Failure:
 
     def __post_init__(self) -> None:
         for field, named, valid in [
-            ("suite", [self.suite], list(SUITES)),
+            ("suite", [self.suite, *self.also], list(SUITES)),
             ("hosts", self.hosts, list(HOSTS)),
             ("paths", self.paths, list(PATHS)),
         ]:
@@ -45,7 +46,7 @@ class Failure:
 
     def covers(self, setting: Setting, suite: str, test: str) -> bool:
         here = setting.host.name in self.hosts and setting.fabric in self.paths
-        return here and suite == self.suite and test in self.tests
+        return here and suite in (self.suite, *self.also) and test in self.tests
 
     def describes(self, outcome: Outcome) -> bool:
         alike = outcome.ending == self.ending and outcome.failed == sorted(self.parts)

@@ -16,10 +16,11 @@ HANG = "hang"
 
 _CONTROL = {"osc": "^ucx", "osc_rdma_max_attach": "1024"}
 _SIGNAL = re.compile(r"Signal: [\w ]+ \((\d+)\)|Caught signal (\d+)|exited on\s+signal (\d+)")
-# A message of ours, other than the report and the news that a failed rank has gone. Or a backtrace
-# whose innermost frame outside libc is ours.
+# A message of ours, other than the report and the news that a failed rank has gone or that the host
+# gave out an id twice. Or a backtrace whose innermost frame outside libc is ours.
 _OUR_FAULT = re.compile(
     r"^btl/uct: (?!version |lane |not used: |rank \d+ (?:to|counts:) |collectives: |communicator "
+    r"|(?:pml/uct )?carries |Two communicators of this process have the same context id"
     r"|(?:rank \d+: MPI_\w+: )?Cannot reach rank \d+ over )"
     r"|\[ 0\] \S*libc\.so.*\n(?:.*\[ ?\d+\] \S*libc\.so.*\n)*.*\[ ?\d+\] \S*btl_uct",
     re.MULTILINE,

@@ -103,14 +103,18 @@ def _judge_hpcc(result: Result, folder: Path) -> set[str]:
     return _unless(result.status == 0 and "\nSuccess=1\n" in text and "FAILED" not in text)
 
 
-def _hpcc() -> Iterator[Test]:
-    program = _installed("hpcc", "hpcc")
+def hpcc_input() -> dict[str, str]:
+    """Its example, for a grid of one by two ranks."""
     example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
     if not example.exists():
         raise RigError(f"{example} is missing: dpkg is set to leave out documentation")
-    one_by_two = re.sub(r"^2(?= +Ps)", "1", example.read_text(), flags=re.MULTILINE)
+    return {"hpccinf.txt": re.sub(r"^2(?= +Ps)", "1", example.read_text(), flags=re.MULTILINE)}
+
+
+def _hpcc() -> Iterator[Test]:
+    program = _installed("hpcc", "hpcc")
     env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    yield Test("1x2", [program], _judge_hpcc, env=env, files={"hpccinf.txt": one_by_two})
+    yield Test("1x2", [program], _judge_hpcc, env=env, files=hpcc_input())
 
 
 def _judge_mpich(result: Result, _: Path) -> set[str]:
@@ -196,6 +200,8 @@ _ALL_COUNTERS = ("sends", "puts", "gets", "atomics")
 _NO_ATOMICS_ON_4_1_4 = {DEBIAN12: ("sends", "puts", "gets")}
 _COLL_UCT = {"coll_uct_priority": "100"}
 _OSC_UCT = {"osc": "sm,uct"}
+_PML_UCT = {"pml": "uct"}
+_MPICH_ON_PML = ("pt2pt", "threads", "coll", "comm", "datatype")
 _WINDOWS = ("window_operations", "served")
 
 SUITES = {
@@ -208,11 +214,22 @@ SUITES = {
     "coll": Suite(partial(_mpich, ["coll"], "testlist"), ["collectives"], _COLL_UCT),
     "comm": Suite(partial(_mpich, ["comm"], "testlist"), ["collectives"], _COLL_UCT),
     "mpi4py-coll": Suite(_mpi4py_collectives, ["collectives"], _COLL_UCT),
+    "hpcc-coll": Suite(_hpcc, ["collectives"], _COLL_UCT),
     "datatypes": Suite(partial(_mpich, ["pt2pt", "rma"], "testlist.dtp")),
     "rma-uct": Suite(_mpich_windows, _WINDOWS, _OSC_UCT),
     "mpi4py-uct": Suite(_mpi4py_windows, _WINDOWS, _OSC_UCT),
     "armci": Suite(_armci, ["window_operations"], _OSC_UCT),
     "datatypes-uct": Suite(partial(_mpich, ["rma"], "testlist.dtp"), _WINDOWS, _OSC_UCT),
+    "mpi4py-pml": Suite(_mpi4py, ["matches", "puts"], _PML_UCT),
+    "netpipe-pml": Suite(_netpipe, ["matches"], _PML_UCT),
+    "hpcc-pml": Suite(_hpcc, ["matches"], _PML_UCT),
+    **{
+        f"{part}-pml": Suite(partial(_mpich, [part], "testlist"), ["matches"], _PML_UCT)
+        for part in _MPICH_ON_PML
+    },
 }
-QUICK = ("mpi4py", "netpipe", "hpcc", "mpi4py-uct")
-DEFAULT = (*QUICK, "pt2pt", "rma", "rma-uct", "armci", "threads", "coll", "comm", "mpi4py-coll")
+QUICK = ("mpi4py", "netpipe", "hpcc", "mpi4py-uct", "netpipe-pml", "hpcc-pml")
+DEFAULT = (
+    *(*QUICK, "pt2pt", "rma", "rma-uct", "armci", "threads", "coll", "comm", "mpi4py-coll"),
+    *(f"{part}-pml" for part in ("mpi4py", *_MPICH_ON_PML)),
+)

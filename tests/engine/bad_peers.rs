@@ -149,11 +149,11 @@ fn malformed_frames_to_a_context_are_errors_and_deliver_nothing(domains: &str) {
     stranger.assert_rejected(id::REPLIES, replies.as_bytes(), Field("stream"));
     stranger.assert_rejected(id::REFUSAL, &[0; 16], Field("stream"));
     stranger.assert_rejected(id::REFUSAL, &[0; 17], Trailing);
-    stranger.assert_rejected(
-        id::COPY_REQUEST,
-        &[0xff; size_of::<CopyRequest>()],
-        Field("copy request"),
-    );
+    stranger.assert_rejected(id::COPY_REQUEST, &[0xff; size_of::<CopyRequest>()], Field("worker"));
+    let mut neither_way = [0xff_u8; size_of::<CopyRequest>()];
+    neither_way[std::mem::offset_of!(CopyRequest, sender)..][..size_of::<SenderId>()]
+        .copy_from_slice(sender().as_bytes());
+    stranger.assert_rejected(id::COPY_REQUEST, &neither_way, Field("copy request"));
     stranger.assert_rejected(id::WIREUP, &[0xff; 40], Version(0xffff));
     let call = WireupRequest {
         sender: sender(),

@@ -22,7 +22,7 @@ macro_rules! on_every_lane {
 mod bad_peers;
 mod clients;
 mod costs;
-mod layouts;
+mod matching;
 mod memory;
 mod messages;
 mod onesided;

@@ -11,6 +11,8 @@ pub struct Memory {
 
 // SAFETY: tests give each thread its own range, or wait for an operation before they look.
 unsafe impl Sync for Memory {}
+// SAFETY: it owns its words.
+unsafe impl Send for Memory {}
 
 pub fn lend<A>(buffer: Buffer<A>) -> Lent<A> {
     // SAFETY: each test keeps its memory until its job has ended.

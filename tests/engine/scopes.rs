@@ -3,7 +3,7 @@
 use crate::job::{Job, name};
 use crate::memory::{Memory, atomic, put};
 use crate::steps::INCREMENT;
-use btl_uct::engine::{Error, Transfer};
+use btl_uct::engine::{Counter, Error, Transfer};
 use btl_uct::mem::BufferMut;
 use btl_uct::proto::wire::Handle;
 
@@ -17,6 +17,21 @@ on_every_lane!(
 /// Rank 1 has a helper thread. Rank 2 has none, and answers only when the test progresses it.
 fn job_with_a_sleeper(domains: &str) -> Job {
     Job::with(domains, 3, |settings| settings.async_progress = settings.name == name(1))
+}
+
+#[test]
+fn cma_reaches_a_neighbour_that_has_no_helper_thread_every_time() {
+    let job = job_with_a_sleeper("posix,cma");
+    let (memory, source) = (Memory::zeroed(8 << 10), Memory::random(8 << 10, 1));
+    let (origin, window) = (&job.ranks[1], job.ranks[2].window(memory.all()));
+    for _ in 0..30 {
+        origin
+            .start(&origin.peer(2), put(source.all()), &window.handle(), memory.address(0))
+            .unwrap();
+        assert!(origin.flush());
+    }
+    assert_eq!(origin.engine.count(Counter::CmaCopies), 30);
+    assert_eq!(memory.to_vec(), source.to_vec());
 }
 
 fn increment(handle: &Handle, address: u64) -> Transfer<'_> {

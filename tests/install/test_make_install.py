@@ -1,25 +1,25 @@
 """`make demo`, `make install` and `make uninstall`."""
 
-import re
-import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from rig import CONDA, DEBIAN12, DEBIAN13, HOSTS, ROOT, Btl, Fabric, Host, Job
+from rig import CONDA, DEBIAN12, DEBIAN13, HOSTS, PYPI, ROOT, Host
 from tests.install.user import (
+    MPIRUN,
+    PLAIN,
+    PRIVATE_USR,
     REPORT,
     User,
+    assert_documented,
+    assert_ran_on_the_stack,
     assert_ran_over_the_plugin,
     assert_stripped,
     clone,
     make,
     printed_lines,
 )
-
-AS_ROOT = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
 
 
 @pytest.fixture
@@ -35,39 +35,85 @@ def test_demo_shows_its_lanes(host: Host, project: Path, tmp_path: Path) -> None
     assert "-----" not in shown
 
 
-def readme_lines() -> list[str]:
-    """The README's block of commands that ends in its mpirun line."""
-    blocks: list[str] = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    return next(block for block in blocks if "--mca btl " in block).splitlines()
+def readme_line() -> str:
+    """The README's line that runs a job."""
+    lines = (ROOT / "README.md").read_text().splitlines()
+    return next(line for line in lines if line.startswith("btl-uct run "))
 
 
 @pytest.mark.parametrize("host", HOSTS.values(), ids=str)
 def test_install_run_and_uninstall(host: Host, project: Path, tmp_path: Path) -> None:
-    user = User(host, tmp_path)
+    user = User(host, tmp_path, tmp_path / "home" / ".local")
     installed = user.runs(make(project, "install"))
-    assert_stripped(user.home / ".openmpi" / "components")
+    assert_stripped(user.home / ".openmpi" / "components", host.series)
+    assert_documented(user.home / ".local")
 
     shutil.rmtree(project / "target")
-    assert_ran_over_the_plugin(user.tries(f"export {REPORT}\n{printed_lines(installed)}"))
-    assert_ran_over_the_plugin(
-        user.tries("\n".join([AS_ROOT, f"export {REPORT}", *readme_lines()]))
-    )
-
-    user.runs(make(project, "uninstall"))
+    for line in (printed_lines(installed), readme_line()):
+        assert_ran_on_the_stack(user.tries(f"export {REPORT}\n{line}"))
+    user.runs(f"btl-uct enable; {make(project, 'uninstall')}")
     assert not list(user.home.iterdir())
 
 
-@pytest.mark.parametrize("host", HOSTS.values(), ids=str)
-def test_the_readmes_lines_reach_other_nodes(host: Host, project: Path, tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    ("host", "flags"),
+    [
+        (DEBIAN12, "--mca btl self,uct"),
+        (CONDA, "--mca btl self,uctrs"),
+        (CONDA, "-x LD_PRELOAD=$HOME/.openmpi/components/libbtl_uct_preload.so --mca btl self,uct"),
+    ],
+    ids=["uct", "uctrs", "preload"],
+)
+def test_flags_alone_select_it(host: Host, flags: str, project: Path, tmp_path: Path) -> None:
     user = User(host, tmp_path)
     user.runs(make(project, "install"))
-    *before, launch = readme_lines()
-    listing = "env | grep -E '^(OMPI_MCA|PMIX_MCA|LD_)'"
-    listed = user.runs("\n".join([*before, listing])).stdout
-    variables = dict(line.split("=", 1) for line in listed.splitlines())
-    _, *options, program = shlex.split(launch)
-    job = Job(host, [program], Fabric.TWO_HOSTS, 2, Btl.DEFAULT, launcher_env=variables)
-    assert_ran_over_the_plugin(replace(job, options=[*options, "-x", REPORT], cwd=tmp_path).run())
+    assert_ran_over_the_plugin(user.tries(f"{REPORT} {MPIRUN} {flags} ./app"))
+    user.runs(make(project, "uninstall", "PREFIX=~/.local"))
+    assert not list(user.home.iterdir())
+
+
+def test_a_host_without_dlopen(project: Path, tmp_path: Path) -> None:
+    user = User(PYPI, tmp_path)
+    installed = user.runs(make(project, "install"))
+    assert "preloads them. That brings pml/uct, osc/uct, coll/uct" in installed.stdout
+    assert_ran_on_the_stack(user.tries(f"export {REPORT}\n{printed_lines(installed)}"))
+
+
+def test_a_prefix_keeps_both_series(project: Path, tmp_path: Path) -> None:
+    prefix, users = tmp_path / "my prefix", []
+    for host in (DEBIAN12, CONDA):
+        (tmp_path / host.name).mkdir()
+        users.append(User(host, tmp_path / host.name, prefix))
+        users[-1].runs(make(project, "install", f"PREFIX={prefix}"))
+    assert_stripped(prefix / "lib" / "btl-uct", "4.1", "5.0")
+    for user in users:
+        assert_ran_on_the_stack(user.tries(f"{REPORT} btl-uct run -- {PLAIN} ./app"))
+        assert not list(user.home.iterdir())
+    users[0].runs(make(project, "uninstall", f"PREFIX={prefix}"))
+    assert not prefix.exists()
+
+
+@pytest.mark.parametrize("obstacle", ["touch p/share", "mount -t tmpfs -o size=2m tmpfs p"])
+def test_an_install_that_cannot_write_leaves_nothing(
+    obstacle: str, project: Path, tmp_path: Path
+) -> None:
+    script = f"""mkdir p; {obstacle}; find p >before
+        if {make(project, "install", f"PREFIX={tmp_path}/p")}; then exit 9; fi
+        find p | diff before -"""
+    assert "so nothing was installed" in User(DEBIAN12, tmp_path).runs(script).stderr
+
+
+def test_without_apt_the_build_says_what_it_needs(project: Path, tmp_path: Path) -> None:
+    """Conda's Open MPI, like most, has no internal headers."""
+    user = User(CONDA, tmp_path)
+    no_apt = f"{PRIVATE_USR}rm /usr/bin/apt-get; export BTL_UCT_CACHE=$PWD/cache"
+    (tmp_path / "cargo").write_text("#!/bin/sh\necho cargo 1.99.0\n")
+    (tmp_path / "cargo").chmod(0o755)
+    build = f"./make -C {project} CARGO={tmp_path}/cargo"
+    result = user.tries(f"{no_apt}; rm -r /usr/include/uct; {build}")
+    assert "as RHEL and Fedora name them: ucx-devel" in result.stderr, str(result)
+    result = user.tries(f"{no_apt}; {build}")
+    assert "run ./configure in it, and give make OMPI_HEADERS=" in result.stderr, str(result)
 
 
 @pytest.mark.parametrize(
@@ -117,18 +163,20 @@ def test_destdir_installed_twice(project: Path, tmp_path: Path) -> None:
     dropped = project / "target" / "plugin" / "5.0" / "mca_btl_dropped.so"
     shutil.copy(CONDA.plugin("mca_btl_uctrs.so"), dropped)
     user.runs(make(project, "install", *choices))
-    assert (stage / "opt" / "btl-uct" / dropped.name).exists()
+    assert (stage / "opt" / "btl-uct" / "5.0" / dropped.name).exists()
 
     dropped.unlink()
     assert not printed_lines(user.runs(make(project, "install", *choices)))
-    assert_stripped(stage / "opt" / "btl-uct")
+    assert_stripped(stage / "opt" / "btl-uct", "5.0")
     user.runs(make(project, "uninstall", *choices))
     assert not [*stage.iterdir(), *user.home.iterdir()]
 
 
 def test_a_plugin_that_does_not_load_fails_the_check(project: Path, tmp_path: Path) -> None:
     shutil.copy(CONDA.plugin(), project / "target" / "plugin" / "4.1")
-    result = User(DEBIAN12, tmp_path).tries(make(project, "install"))
+    user = User(DEBIAN12, tmp_path)
+    result = user.tries(make(project, "install"))
+    assert not list(user.home.iterdir())
     assert result.status != 0
     assert "built for Open MPI 5.0" in result.stderr
     assert "did not run over the plugin" in result.stderr

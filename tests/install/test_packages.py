@@ -1,18 +1,23 @@
-"""The Debian package and the tarballs run a job once the clone that made them is gone."""
+"""The Debian package, the RPM and the tarball run a job once the clone that made them is gone."""
 
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from rig import CONDA, DEBIAN12, DEBIAN13, Btl, Fabric, Host, Job
+from rig import CACHE, CONDA, DEBIAN12, DEBIAN13, Host
 from tests.install.user import (
+    ACROSS,
     MPIRUN,
     OVER_OB1,
+    PLAIN,
+    PRIVATE_USR,
     REPORT,
+    Cluster,
     User,
+    assert_documented,
+    assert_ran_on_the_stack,
     assert_ran_over_the_plugin,
     assert_stripped,
     clone,
@@ -25,15 +30,14 @@ DEFAULT_PATH = "OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT PMIX_MCA_mca_bas
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """A folder with the tarballs, and with what `make deb` left for each series in a subfolder."""
+    """A folder with the tarball and the RPM, and a subfolder with the .deb of each series."""
     folder = tmp_path_factory.mktemp("packages")
     user, project = User(DEBIAN12, folder), clone(folder / "project")
     for series in ("4.1", "5.0"):
         user.runs(make(project, "deb", f"OMPI={series}"))
         shutil.copytree(project / "target" / "dist", folder / series)
-    user.runs(make(project, "dist"))
-    for tarball in (project / "target" / "dist").glob("*.tar.gz"):
-        shutil.copy(tarball, folder)
+    user.runs(make(project, "dist", "rpm"))
+    shutil.copytree(project / "target" / "dist", folder, dirs_exist_ok=True)
     shutil.rmtree(project)
     return folder
 
@@ -42,8 +46,7 @@ def private_dpkg(host: Host) -> str:
     """Shell lines after which `dpkg` changes only the script's own mount namespace."""
     database = (host.root or Path("/")) / "var/lib/dpkg"
     return f"""
-        mkdir /run/{{usr,usr.work}}
-        mount -t overlay overlay -o lowerdir=/usr,upperdir=/run/usr,workdir=/run/usr.work /usr
+        {PRIVATE_USR}
         mkdir /run/dpkg /run/dpkg/{{info,updates}}
         cp {database}/status /run/dpkg/
         cp {database}/info/format /run/dpkg/info/
@@ -58,8 +61,10 @@ def private_dpkg(host: Host) -> str:
         (DEBIAN12, f"{MPIRUN} --mca btl self,uct"),
         (DEBIAN13, f"{DEFAULT_PATH} {MPIRUN} -x LD_PRELOAD={DEBIAN13_STUB} --mca btl self,uct"),
         (DEBIAN13, f"{DEFAULT_PATH} {MPIRUN} --mca btl self,uctrs"),
+        (DEBIAN12, f"btl-uct run -- {PLAIN}"),
+        (DEBIAN13, f"btl-uct run -- {PLAIN}"),
     ],
-    ids=["debian12", "debian13-preload", "debian13-uctrs"],
+    ids=["debian12", "debian13-preload", "debian13-uctrs", "debian12-run", "debian13-run"],
 )
 def test_deb(host: Host, launch: str, packages: Path, tmp_path: Path) -> None:
     (package,) = (packages / host.series).iterdir()
@@ -67,7 +72,8 @@ def test_deb(host: Host, launch: str, packages: Path, tmp_path: Path) -> None:
     assert_ran_over_the_plugin(User(host, tmp_path).tries(script))
 
     subprocess.run(["dpkg-deb", "-x", package, tmp_path / "files"], check=True)
-    assert_stripped(next((tmp_path / "files").rglob("mca_btl_uct.so")).parent)
+    assert_stripped(tmp_path / "files/usr/lib/btl-uct", host.series)
+    assert_documented(tmp_path / "files/usr")
 
 
 def test_deb_preloaded_needs_no_path_under_osc_rdma(packages: Path, tmp_path: Path) -> None:
@@ -84,32 +90,62 @@ def test_deb_of_the_other_series_is_refused(packages: Path, tmp_path: Path) -> N
     assert "depends on libopenmpi40" in result.stderr
 
 
-def load_module(packages: Path, series: str, home: Path) -> str:
-    """Unpacks a tarball, and returns the shell lines that `module load btl-uct` evaluates."""
-    (tarball,) = packages.glob(f"*-openmpi-{series}-*.tar.gz")
-    subprocess.run(["tar", "-xf", tarball, "-C", home], check=True)
-    (tree,) = home.iterdir()
-    assert_stripped(tree / "lib")
-    modules = {"MODULEPATH": str(tree / "modulefiles"), "HOME": str(home), "PATH": "/usr/bin"}
+@pytest.mark.parametrize("host", [DEBIAN12, CONDA], ids=str)
+def test_rpm(host: Host, packages: Path, tmp_path: Path) -> None:
+    """Debian's rpm knows of no installed package, so it cannot check what this one requires."""
+    (package,) = packages.glob("*.rpm")
+    script = f"""{PRIVATE_USR}
+        rpm --dbpath /run/rpm --install --nodeps {package} 2>/run/out || cat /run/out >&2
+        {REPORT} btl-uct run -- {PLAIN} ./app
+        cp -r /run/usr installed
+        rpm --dbpath /run/rpm --erase btl-uct 2>/run/out
+        test ! -e /usr/lib/btl-uct"""
+    assert_ran_on_the_stack(User(host, tmp_path).tries(script))
+    assert_stripped(tmp_path / "installed/lib/btl-uct", "4.1", "5.0")
+    assert_documented(tmp_path / "installed")
+
+
+@pytest.fixture(scope="module")
+def unpacked(packages: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    (tarball,), folder = packages.glob("*.tar.gz"), tmp_path_factory.mktemp("opt")
+    subprocess.run(["tar", "-xf", tarball, "-C", folder], check=True)
+    (tree,) = folder.iterdir()
+    assert_stripped(tree / "lib" / "btl-uct", "4.1", "5.0")
+    assert_documented(tree)
+    return tree
+
+
+def load_module(tree: Path, user: User) -> str:
+    """The shell lines that `module load btl-uct` evaluates."""
+    path = f"{user.host.prefix}/bin:/usr/sbin:/usr/bin"
+    modules = {"MODULEPATH": str(tree / "modulefiles"), "HOME": str(user.home), "PATH": path}
     return subprocess.check_output(["modulecmd", "bash", "load", "btl-uct"], env=modules, text=True)
 
 
 @pytest.mark.parametrize("host", [DEBIAN12, CONDA, DEBIAN13], ids=str)
 @pytest.mark.parametrize("name", ["uct", "uctrs"])
-def test_tarball(host: Host, name: str, packages: Path, tmp_path: Path) -> None:
+def test_the_module_with_flags(host: Host, name: str, unpacked: Path, tmp_path: Path) -> None:
     user = User(host, tmp_path)
-    module = load_module(packages, host.series, user.home)
     job = f"{REPORT} {MPIRUN} --mca btl self,{name} ./app"
-    assert_ran_over_the_plugin(user.tries(f"{module}\n{job}"))
+    assert_ran_over_the_plugin(user.tries(f"{load_module(unpacked, user)}\n{job}"))
 
 
 @pytest.mark.parametrize("host", [DEBIAN12, CONDA, DEBIAN13], ids=str)
-def test_the_module_reaches_other_nodes(host: Host, packages: Path, tmp_path: Path) -> None:
+def test_the_module_makes_it_the_default(host: Host, unpacked: Path, tmp_path: Path) -> None:
     user = User(host, tmp_path)
-    module = load_module(packages, host.series, user.home)
-    listed = user.runs(f"{module}\nenv | grep -E '^(OMPI_MCA|PMIX_MCA|LD_PRELOAD)'").stdout
-    variables = dict(line.split("=", 1) for line in listed.splitlines())
-    options = shlex.split(f"--mca pml ob1 --mca osc sm,uct --mca btl self,uct -x {REPORT}")
-    argv = [user.folder / "app"]
-    job = Job(host, argv, Fabric.TWO_HOSTS, 2, Btl.DEFAULT, launcher_env=variables, options=options)
-    assert_ran_over_the_plugin(job.run())
+    user.writes_parameters("pml = ucx\n")
+    script = f"{load_module(unpacked, user)}\nbtl-uct --version; {ACROSS} -x {REPORT} ./app"
+    assert_ran_on_the_stack(user.tries(script, Cluster.TWO_HOSTS))
+
+
+def test_the_tarball_runs_on_glibc_2_28(unpacked: Path, tmp_path: Path) -> None:
+    """Conda's Open MPI and UCX run on it too. The command is the program, through that loader."""
+    (libraries,) = (CACHE / "glibc-2.28").glob("*/sysroot/lib64")
+    (loader,) = libraries.glob("ld-linux-*.so.?")
+    old = f"{loader} --library-path {libraries}:{CONDA.prefix}/lib {unpacked}/bin/btl-uct"
+    job = f"{PLAIN} -x LD_DEBUG=libs -x LD_DEBUG_OUTPUT=trace {old} rank libmpi.so.40 verify"
+    result = User(CONDA, tmp_path, unpacked).tries(f"{REPORT} btl-uct run -- {job}")
+    assert_ran_on_the_stack(result)
+    assert "Wrong" not in result.stdout, str(result)
+    trace = "".join(file.read_text() for file in tmp_path.glob("trace.*"))
+    assert f"calling init: {libraries}/libc.so.6" in trace

@@ -146,6 +146,15 @@ def test_mpi_shares_the_engine(site: Site, btl: Btl) -> None:
     assert result.counts[0]["contexts"] == 1, str(result)
 
 
+@on([Fabric.TCP])
+def test_locks_are_taken_only_once_the_helper_has_a_burst_to_send(site: Site) -> None:
+    def locks(line: str) -> bool:
+        return "takes locks" in site.passes(line, "", mca={**SPML, "btl_base_verbose": 1}).stderr
+
+    assert not locks("shmem scale=10 polling")
+    assert locks("shmem unattended:heap")
+
+
 @on([Fabric.TWO_HOSTS])
 def test_keys_on_demand(site: Site) -> None:
     mca = {**SPML, "memheap_base_key_exchange": 0}
@@ -172,6 +181,7 @@ def test_is_not_used_unless_asked_for(site: Site) -> None:
         ("negative", "shmem_long_atomic_fetch_add", "PE #?-5"),
         ("comparison", "shmem_long_wait_until", "comparison 77"),
         ("context", "shmem_ctx_long_p", "SHMEM_CTX_INVALID"),
+        ("finalize", "MPI_Finalize", "Call shmem_finalize instead"),
     ],
 )
 def test_bad_input_names_the_call_and_the_value(
@@ -184,11 +194,9 @@ def test_bad_input_names_the_call_and_the_value(
     assert_stopped(said, call, value.format(stack=stack, heap=heap))
 
 
-def test_what_5_0_leaves_unimplemented() -> None:
-    site = Site(CONDA)
-    assert "team not implemented -7" in site.passes("shmem team", "", mca=SPML).stdout
-    assert_stopped(site.run("shmem wait_any", mca=SPML), "does not implement")
-    assert_stopped(site.run("shmem bad_signal", mca=SPML), "shmem_putmem_signal: the operation 77")
+def test_a_bad_signal() -> None:
+    result = Site(CONDA).run("shmem bad_signal", mca=SPML)
+    assert_stopped(result, "shmem_putmem_signal: the operation 77")
 
 
 @on()

@@ -14,7 +14,7 @@ COUNTERS = (
     " connection_requests refused_connections striped helper_writes"
     " native_puts native_gets native_atomics cma_copies served helper_served"
     " registrations registration_hits rings contexts queued mapped_operations collectives"
-    " collective_frames helper_collective_tasks"
+    " collective_frames collective_links collective_messages helper_collective_tasks"
 )
 
 

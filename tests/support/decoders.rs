@@ -1,12 +1,15 @@
 //! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
 
 use btl_uct::proto::wire::greeting::{Challenged, Dial, Hello, Secret};
+use btl_uct::proto::wire::matching::{
+    Cancel, Envelope, Notice, Opening, PIECE, PieceFrame, STREAM,
+};
 use btl_uct::proto::wire::record::{Header, MAX_FRAME};
 use btl_uct::proto::wire::window::{self, Received, Reply};
 use btl_uct::proto::wire::{
-    BankAddress, BankWrite, Batch, CopyRequest, Fragment, IfaceAddress, MAX_CONTEXTS, MAX_LANES,
-    MAX_RAILS, OpenStream, Refusal, Replies, Requests, RingNotice, Roles, SegmentKey,
-    WireupRequest, WorkerAddress,
+    BankWrite, Batch, CollectiveCard, CopyRequest, DedicatedAddress, Fragment, IfaceAddress,
+    LinkOffer, MAX_LANES, MAX_RAILS, OpenStream, Refusal, Replies, Requests, RingNotice, Roles,
+    SegmentKey, WireupRequest, WorkerAddress,
 };
 use btl_uct::proto::wire::{Name, SenderId, WorkerId};
 use zerocopy::{FromBytes, IntoBytes};
@@ -19,8 +22,11 @@ pub fn check_addresses(bytes: &[u8]) {
     if let Ok(key) = SegmentKey::decode(bytes) {
         assert_eq!(key.encode(), bytes);
     }
-    if let Ok(worker_address) = BankAddress::decode(bytes) {
-        assert_eq!(worker_address.encode(), bytes);
+    if let Ok(offer) = LinkOffer::decode(bytes, 1 << 16) {
+        assert_eq!(offer.encode(), bytes);
+    }
+    if let Ok(card) = CollectiveCard::decode(bytes) {
+        assert_eq!(card.encode(), bytes);
     }
     let Ok(worker_address) = WorkerAddress::decode(bytes) else { return };
     assert_eq!(worker_address.encode(), bytes);
@@ -43,12 +49,12 @@ pub fn check_addresses(bytes: &[u8]) {
 pub fn check_wireup(bytes: &[u8]) {
     if let Ok(wireup_request) = WireupRequest::decode(bytes) {
         assert_eq!(wireup_request.encode(), bytes);
-        assert!(wireup_request.sender.worker().index() <= MAX_CONTEXTS);
+        assert!(wireup_request.sender.worker().index() < WorkerId::END);
         [&wireup_request.address, &wireup_request.via_address].into_iter().for_each(check_address);
     }
     if let Ok(open_stream) = OpenStream::decode(bytes) {
         assert_eq!(open_stream.encode(), bytes);
-        assert!(open_stream.sender.worker().index() <= MAX_CONTEXTS);
+        assert!(open_stream.sender.worker().index() < WorkerId::END);
         check_address(&open_stream.address);
     }
 }
@@ -58,6 +64,7 @@ pub fn check_frame(bytes: &[u8]) {
     check_batch(bytes);
     check_requests(bytes);
     check_window(bytes);
+    check_matching(bytes);
     if let Ok((fragment, part)) = Fragment::decode(bytes) {
         assert_eq!([fragment.as_bytes(), part].concat(), bytes);
         assert!(
@@ -70,7 +77,7 @@ pub fn check_frame(bytes: &[u8]) {
     }
     if let Ok((bank_write, part)) = BankWrite::decode(bytes, 1 << 16) {
         assert_eq!([bank_write.as_bytes(), part].concat(), bytes);
-        assert!(bank_write.offset as usize + part.len() <= 1 << 16 && bank_write.flag < 1 << 16);
+        assert!(bank_write.offset as usize + part.len() <= 1 << 16 && bank_write.slot < 1 << 16);
     }
     if let Ok(refusal) = Refusal::decode(bytes) {
         assert_eq!(refusal.as_bytes(), bytes);
@@ -80,7 +87,35 @@ pub fn check_frame(bytes: &[u8]) {
     }
     if let Ok(copy_request) = CopyRequest::decode(bytes) {
         assert_eq!(copy_request.as_bytes(), bytes);
-        assert!(copy_request.sender.worker().index() < MAX_CONTEXTS && copy_request.inward <= 1);
+        assert!(copy_request.sender.worker() != WorkerId::SERVICE && copy_request.inward <= 1);
+    }
+}
+
+fn check_matching(bytes: &[u8]) {
+    if let Ok((envelope, message)) = Envelope::decode(bytes) {
+        assert_eq!([envelope.words().as_bytes(), message].concat(), bytes);
+    }
+    if let Ok((opening, handle)) = Opening::decode_offer(bytes) {
+        assert_eq!([opening.as_bytes(), handle.as_slice().as_bytes()].concat(), bytes);
+        assert!(handle.is_none_or(|handle| handle.len == opening.len));
+    }
+    if let Ok(cancel) = Cancel::decode(bytes) {
+        assert_eq!(cancel.as_bytes(), bytes);
+    }
+    if let Ok(notice) = Notice::decode(bytes) {
+        assert_eq!(notice.as_bytes(), bytes);
+    }
+    for frame in [STREAM, PIECE].into_iter().flat_map(|id| PieceFrame::decode(id, bytes)) {
+        assert!(
+            bytes.starts_with(
+                &[frame.piece.as_bytes(), frame.opening.as_slice().as_bytes()].concat()
+            )
+        );
+        assert!(frame.bytes.is_none_or(|bytes| bytes.len() == frame.piece.len as usize));
+    }
+    if let Ok(address) = DedicatedAddress::decode(bytes) {
+        assert_eq!(address.encode(), bytes);
+        address.lanes.iter().for_each(check_address);
     }
 }
 
@@ -164,7 +199,7 @@ pub fn check_greeting(bytes: &[u8]) {
 pub fn check_records(mut bytes: &[u8]) {
     while let Ok(Some(header)) = Header::decode(bytes) {
         assert_eq!(header.as_bytes(), &bytes[..Header::LEN]);
-        assert!(header.frame_len() <= MAX_FRAME && header.to().index() <= MAX_CONTEXTS);
+        assert!(header.frame_len() <= MAX_FRAME && header.to().index() < WorkerId::END);
         let (shares, mut end) = (header.shares(), 0);
         for (socket, share) in shares.iter().enumerate() {
             assert!(share.start == end && share.end >= end);

@@ -159,6 +159,7 @@ impl Node {
             shared_page: None,
             tcp: Some((20_000, Secret([self.machine; 32]))),
             prefers_rdma: Filter::new(lists)?.prefers_rdma(&self.domains),
+            has_helper: true,
             lanes: lanes.collect(),
         };
         Ok(Rank {

@@ -42,6 +42,8 @@ pub struct Log {
 pub struct Modex {
     /// By rank. Ranks past the end share the last address.
     pub addresses: Mutex<Vec<Option<Vec<u8>>>>,
+    /// By rank, of those that have opened their dedicated contexts.
+    pub dedicated: Mutex<Vec<Vec<u8>>>,
     start: Instant,
 }
 
@@ -73,6 +75,10 @@ impl Runtime for Recorder {
         addresses.get(peer.rank as usize).or(addresses.last())?.clone()
     }
 
+    fn dedicated_address_of(&self, peer: Name) -> Option<Vec<u8>> {
+        self.modex.dedicated.lock().get(peer.rank as usize).cloned()
+    }
+
     fn fail(&self, error: &Error) {
         self.log.errors.lock().push(error.clone());
     }
@@ -99,7 +105,7 @@ impl Runtime for Recorder {
 }
 
 pub struct Rank {
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     pub scope: Scope,
     pub log: Arc<Log>,
 }
@@ -122,7 +128,8 @@ impl Job {
     }
 
     pub fn with(domains: &str, size: usize, adjust: impl Fn(&mut Settings)) -> Self {
-        let modex = Arc::new(Modex { addresses: Mutex::default(), start: Instant::now() });
+        let (addresses, dedicated) = Default::default();
+        let modex = Arc::new(Modex { addresses, dedicated, start: Instant::now() });
         let open = |rank| {
             let mut settings = Settings {
                 name: name(rank),
@@ -153,7 +160,7 @@ impl Job {
             let receiver = log.clone();
             let handler = move |message: Message| receiver.receive(message);
             engine.register_handler(Client::Btl, RunsOn::ProgramThreads, handler);
-            Rank { scope: engine.open_scope(), engine, log }
+            Rank { scope: engine.open_scope(), engine: engine.into(), log }
         };
         Self { ranks: (0..size).map(open).collect(), modex }
     }

@@ -1,4 +1,4 @@
-"""osc/uct, OpenSHMEM and the collectives over rc_verbs."""
+"""pml/uct, osc/uct, OpenSHMEM and the collectives over rc_verbs."""
 
 import pytest
 
@@ -8,7 +8,8 @@ from tests.mpi.harness import each_flavour
 from tests.mpi.test_collectives import EVERYTHING, ON
 from tests.mpi.test_openshmem import SPML, beyond_ucx, compared, everywhere, output_on_ucx
 from tests.mpi.test_osc import OSC
-from tests.verbs.harness import NATIVE, Cluster, both_hosts, both_hosts_and_in_ci
+from tests.mpi.test_pml import CALLS, MESSAGES, PML
+from tests.verbs.harness import NATIVE, Cluster, both_hosts, both_hosts_and_in_ci, netem
 
 ALL_NATIVE = f"{NATIVE} native_atomics"
 
@@ -65,3 +66,18 @@ def test_windows(guest: Guest, host: Host) -> None:
     cluster.passes("model scale=30 rounds:3", "window_operations served", mca=OSC)
     line = f"atomics info=acc_single_intrinsic scale=3 {each_flavour('counters', 'swap_counters')}"
     cluster.passes(line, "window_operations native_atomics", ranks=4, mca=OSC)
+
+
+@both_hosts_and_in_ci(CONDA)
+def test_a_sample_of_messages(guest: Guest, host: Host) -> None:
+    line = "messages scale=2 sizes ordering bursts"
+    Cluster(guest, host).passes(line, "matches rendezvous native_gets", mca=PML)
+
+
+@both_hosts
+def test_messages(guest: Guest, host: Host) -> None:
+    cluster = Cluster(guest, host)
+    cluster.passes(f"messages scale=5 {MESSAGES}", "matches native_gets", mca=PML)
+    cluster.passes(f"calls scale=50 {CALLS} intercommunicator", "matches unexpected", mca=PML)
+    with netem(guest, "loss 1%"):
+        cluster.passes("mix scale=10 mix:1,0", "matches window_operations", mca={**PML, **OSC})

@@ -8,10 +8,17 @@
 /* Whether coll/han falls back by calling the communicator's collective again: see compat/coll_han.h. */
 #define SERIES_HAN_REENTERS true
 
-/* Gives the communicator's context id. False if its ranks may each have a different one. */
-static inline bool series_context_id(const ompi_communicator_t *comm, uint32_t *id)
+/* Gives the communicator's context id. True if it takes both words. */
+static inline bool series_context_id(const ompi_communicator_t *comm, uint64_t id[2])
 {
-    *id = comm->c_contextid;
+    id[0] = comm->c_contextid, id[1] = 0;
+    return false;
+}
+
+/* For a job that has devices. Only a convertor could tell. */
+static inline bool series_is_on_device(const void *buffer)
+{
+    (void) buffer;
     return true;
 }
 

@@ -7,12 +7,6 @@
 
 #define SERIES_ERR_PROC_FAILED MPI_ERR_PROC_FAILED
 
-/* A process, or the placeholder for one. */
-static inline ompi_proc_t *series_member(ompi_group_t *group, int rank)
-{
-    return ompi_group_get_proc_ptr_raw(group, rank);
-}
-
 /* The alignment that a window's info asks for. */
 static inline size_t series_alignment(opal_info_t *info)
 {

@@ -1,16 +1,16 @@
-/* The spml functions that Open MPI 5.0 is_signal_add for OpenSHMEM 1.5. */
+/* The spml functions that Open MPI 5.0 adds for OpenSHMEM 1.5. */
 #pragma once
 
 #include "spml/spml.h"
 
-#include <stdio.h>
+#include "team_collectives.h"
+#include "teams.h"
+#include "vector_waits.h"
 
 static bool is_signal_add(int op)
 {
     if (op != SHMEM_SIGNAL_ADD && op != SHMEM_SIGNAL_SET) {
-        char why[100];
-        snprintf(why, sizeof why, "the operation %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", op);
-        plugin.refuse_("shmem_put_signal", why);
+        refuse("shmem_put_signal", "the operation %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", op);
     }
     return op == SHMEM_SIGNAL_ADD;
 }
@@ -24,27 +24,17 @@ static bool is_signal_add(int op)
 PUT_SIGNAL(put_signal, true)
 PUT_SIGNAL(put_signal_nb, false)
 
-/* For the team routines, which spml/ucx lacks too. One function can stand in for any signature, because in
- * the C calling convention the caller removes the arguments. */
-static int return_not_implemented(void)
-{
-    return OSHMEM_ERR_NOT_IMPLEMENTED;
-}
-
-/* For the routines that have no way to return an error to the program. */
-static void abort_not_implemented(void)
-{
-    plugin.refuse_("A wait or test on several variables", "spml/uct does not implement it");
-}
-
 static inline void series_fill_spml(mca_spml_base_module_t *module)
 {
     module->spml_put_signal = put_signal;
     module->spml_put_signal_nb = put_signal_nb;
-#define FILL(slot, function) module->spml_##slot = (__typeof__(module->spml_##slot)) (void (*)(void)) function;
-#define ABORTS(slot) FILL(slot, abort_not_implemented) FILL(slot##_vector, abort_not_implemented)
-#define TEAM(slot) FILL(team_##slot, return_not_implemented)
-    ABORTS(wait_until_all) ABORTS(wait_until_any) ABORTS(wait_until_some) ABORTS(test_all) ABORTS(test_any) ABORTS(test_some)
+    /* The casts are needed because all of these returned an int in the first releases of 5.0. */
+#define FILL(slot) module->spml_##slot = (__typeof__(module->spml_##slot)) (void (*)(void)) slot;
+#define FILL_BOTH(slot) FILL(slot) FILL(slot##_vector)
+    FILL_BOTH(wait_until_all) FILL_BOTH(wait_until_any) FILL_BOTH(wait_until_some) FILL_BOTH(test_all) FILL_BOTH(test_any) FILL_BOTH(test_some)
+#define TEAM(slot) module->spml_team_##slot = team_##slot;
     TEAM(sync) TEAM(my_pe) TEAM(n_pes) TEAM(get_config) TEAM(translate_pe) TEAM(split_strided) TEAM(split_2d) TEAM(destroy)
     TEAM(get) TEAM(create_ctx) TEAM(alltoall) TEAM(alltoalls) TEAM(broadcast) TEAM(collect) TEAM(fcollect) TEAM(reduce)
+    types_bind();
+    start_world_team();
 }

@@ -9,7 +9,7 @@ use crate::engine::shared::Shared;
 use crate::engine::tuning;
 use crate::engine::worker::Worker;
 use crate::lane::{self, CompletionHandler};
-use crate::mem::{Buffer, BufferMut, Layout, Lent};
+use crate::mem::{Buffer, BufferMut, Lent};
 use crate::proto::wire::{AmId, Batch, Class, Framing, WorkerId, id};
 use crate::uct::{MemoryHandle, Notify};
 use slab::Slab;
@@ -78,22 +78,6 @@ impl Sender {
         fill: &mut dyn FnMut(BufferMut),
     ) -> bool {
         self.try_with(peer, id, len, mode, |endpoint, id| endpoint.try_send_packed(id, len, fill))
-    }
-
-    /// The same, for a body that is packed straight from a layout into the frame.
-    pub fn try_send_layout(
-        &self,
-        peer: &Peer,
-        id: AmId,
-        head: Buffer,
-        (body, layout): (Buffer, &Layout),
-        mode: SendMode,
-    ) -> bool {
-        assert!(layout.extent() <= body.len());
-        self.try_send_packed(peer, id, head.len() + layout.size(), mode, &mut |mut frame| {
-            frame.take(head.len()).copy_from(head);
-            layout.pack(body, 0, frame);
-        })
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ pub use outbound::Outbound;
 pub use queue::{InPlace, Payload, PendingOps, RecordMark, SendMode};
 
 use super::error::Error;
+use super::inline::InlineSend;
 use super::peer::Peer;
 use crate::lane::{self, Connection, Posted};
 use crate::mem::{Buffer, BufferMut};
@@ -79,6 +80,8 @@ pub struct Endpoint {
     last_send: Cell<u32>,
     /// The peer whose inline send this endpoint may open.
     inline_peer: OnceCell<Arc<Peer>>,
+    /// The same shortcut, for a client that holds the endpoint itself.
+    own_inline: InlineSend,
     was_open: Cell<bool>,
     failure: OnceCell<Arc<Error>>,
     /// `Some` once the failure has been reported; true if it had cost operations by then.
@@ -116,6 +119,7 @@ impl Endpoint {
             ring_setup: ring_setup.into(),
             last_send: Cell::new(outbound.polls.get().wrapping_sub(1)),
             inline_peer: OnceCell::new(),
+            own_inline: InlineSend::default(),
             was_open: Cell::new(false),
             failure: OnceCell::new(),
             reported: Cell::new(None),
@@ -262,17 +266,38 @@ impl Endpoint {
     /// # Safety
     /// Contexts are not locked, and inline sends will be closed before they are.
     pub unsafe fn open_inline_send(&self) {
-        let is_clear = self.state.get() == State::Open && !self.is_backed_up.get();
-        if let (true, Some(peer), Some(connection)) =
-            (is_clear, self.inline_peer.get(), self.connection.borrow().as_deref())
-        {
-            // SAFETY: `set_connection` and the drop close it. The rest is from the caller.
-            unsafe { peer.inline.open(connection) }
+        if let Some(peer) = self.inline_peer.get() {
+            // SAFETY: from the caller.
+            unsafe { self.open_if_clear(&peer.inline) }
         }
+    }
+
+    /// The same for [`Self::send_inline`].
+    pub fn open_own_inline_send(&self) {
+        // SAFETY: it is reached only through the endpoint.
+        unsafe { self.open_if_clear(&self.own_inline) }
+    }
+
+    /// # Safety
+    /// `close_inline_send` closes `inline`, and whoever uses that until then may use this endpoint.
+    unsafe fn open_if_clear(&self, inline: &InlineSend) {
+        let is_clear = self.state.get() == State::Open && !self.is_backed_up.get();
+        if let Some(connection) = self.connection.borrow().as_deref().filter(|_| is_clear) {
+            // SAFETY: `set_connection` and the drop close it. The rest is from the caller.
+            unsafe { inline.open(connection) }
+        }
+    }
+
+    /// False if the shortcut is closed, or the lane has no room.
+    #[inline(always)]
+    pub fn send_inline(&self, id: u8, head: Buffer, body: Buffer) -> bool {
+        // SAFETY: an endpoint is used by one thread at a time.
+        unsafe { self.own_inline.send_uncounted(id, head, body) == Some(true) }
     }
 
     #[inline]
     fn close_inline_send(&self) {
+        self.own_inline.close();
         if let Some(peer) = self.inline_peer.get() {
             peer.inline.close();
         }

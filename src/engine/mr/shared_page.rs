@@ -4,7 +4,7 @@
 //! still registered. Each context also has two words here with which it splits a large copy.
 
 use super::regions::index_of;
-use crate::proto::wire::{MAX_CONTEXTS, WorkerId};
+use crate::proto::wire::WorkerId;
 use crate::uct::SharedWords;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -42,6 +42,6 @@ impl SharedPage {
     }
 
     fn word(&self, region: u32) -> Option<&AtomicU64> {
-        self.0.words().get(MAX_CONTEXTS * WORDS_PER_CONTEXT + index_of(region))
+        self.0.words().get(WorkerId::END * WORDS_PER_CONTEXT + index_of(region))
     }
 }

@@ -7,15 +7,14 @@ use crate::engine::deferred::Due;
 use crate::engine::error::Error;
 use crate::engine::polling::Depth;
 use crate::engine::scope::Scope;
+use crate::engine::tuning::LINGER;
 use crate::uct;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// A flush gives up its core after this many empty polls, even if nobody asked it to.
 const SPINS: u32 = 4096;
-/// How long closing waits for bytes that are still on their way out.
-const LINGER: Duration = Duration::from_secs(1);
 
 impl Engine {
     pub fn open_scope(&self) -> Scope {

@@ -18,7 +18,7 @@ use std::time::Duration;
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Work for the helper thread, which runs it with no lock held. It must not call Open MPI, and of the
-/// engine only the service.
+/// engine only the service and a [dedicated context](crate::engine::Dedicated).
 pub trait Task: Send + Sync {
     /// Returns the longest that it can wait for its next run, or `None` if it is over.
     fn run(&self) -> Option<Duration>;
@@ -89,7 +89,7 @@ impl Mailbox {
             None => {
                 let (mailbox, waker) = (self.clone(), Arc::new(Waker::new()?));
                 let (builder, its_waker) =
-                    (thread::Builder::new().name("btl-uct".into()), waker.clone());
+                    (thread::Builder::new().name(os::HELPER_THREAD.into()), waker.clone());
                 let thread =
                     os::without_signals(|| builder.spawn(move || run(&mailbox, &its_waker)))?;
                 orders.thread.insert((thread, waker)).1.clone()

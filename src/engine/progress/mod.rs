@@ -8,4 +8,4 @@ mod unattended;
 
 pub use helper::{Helper, Task};
 pub use threads::Slot;
-pub use unattended::{MAX_BCOPY_PUT, SendOptions};
+pub use unattended::{MAX_BCOPY_PUT, SendOptions, Waits};

@@ -16,23 +16,15 @@ impl Engine {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let Some(context) = self.only_context() else { return self.progress_threaded() };
-        let Context { schedule, worker, .. } = context;
-        let (is_shallow, is_silent) = (schedule.count(), worker.silence.is_long());
-        let is_fast = (is_shallow || (is_silent && schedule.may_skip_in_silence()))
-            && !self.service.is_due(Depth::Active)
-            && worker.is_on_fast_path();
-        if !is_fast {
-            self.progress_fully(context)
-        } else if is_silent && worker.rings.are_empty() {
-            0
-        } else {
-            context.progress_fast()
+        match context.try_fast_progress(|| self.service.is_due(Depth::Active)) {
+            Some(count) => count,
+            None => self.progress_fully(context),
         }
     }
 
     #[inline(never)]
     fn progress_fully(&self, context: &Context) -> u32 {
-        let depth = context.schedule.depth(context.worker.needed_depth() != Depth::Active);
+        let depth = context.depth();
         context.progress(depth) + self.serve(depth, context.worker.is_polling())
     }
 
@@ -81,6 +73,18 @@ impl Engine {
         });
     }
 
+    /// Polls only the service's busy lanes. It is no replacement for [`Self::progress`], nor for a handler to call.
+    #[inline]
+    pub fn progress_service(&self) {
+        self.serve(Depth::Active, false);
+    }
+
+    /// Whether peers' one-sided requests are coming, so that progress should not be put off.
+    #[inline(always)]
+    pub fn is_serving(&self) -> bool {
+        self.service.is_due(Depth::Active)
+    }
+
     /// Runs the service, if it has anything to poll at this depth.
     #[inline(always)]
     pub(super) fn serve(&self, depth: Depth, is_in_handler: bool) -> u32 {
@@ -92,6 +96,7 @@ impl Engine {
         if depth == Depth::Tick {
             self.shared.rcache.release_unmapped();
             self.shared.report_unclaimed_losses();
+            self.shared.show_warnings();
         }
         self.service.progress(depth, &self.shared)
     }

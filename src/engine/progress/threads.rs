@@ -142,6 +142,7 @@ impl Engine {
     /// # Safety
     /// They are locked already, or no other call of the engine is running.
     pub unsafe fn lock_contexts(&self) {
+        self.runtime().trace(format_args!("the engine takes locks from now on"));
         self.shared.peers.forbid_inline_sends();
         // SAFETY: from the caller.
         unsafe { self.first.context.start_locking() };

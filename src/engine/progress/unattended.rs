@@ -24,9 +24,18 @@ use std::time::Duration;
 pub struct SendOptions {
     /// [`SendMode::Aggregate`] lets it share a frame with the rest of its burst.
     pub mode: SendMode,
-    /// Whether the call returns only once the operation is in a frame or with UCT. A put of at most
+    pub waits: Waits,
+}
+
+/// What the caller of an unattended operation stays for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waits {
+    Not,
+    /// The call returns only once the operation is in a frame or with UCT. A put of at most
     /// [`MAX_BCOPY_PUT`] bytes has then let go of its source.
-    pub waits_until_sent: bool,
+    UntilSent,
+    /// The caller flushes it next.
+    UntilFlushed,
 }
 
 /// cbindgen:ignore
@@ -40,9 +49,12 @@ impl Engine {
     /// Starts an operation that will leave even if the caller makes no further progress. While it has
     /// to wait it calls `progress`, which must reach [`Self::progress`].
     ///
-    /// Contexts must be [locked](Self::lock_contexts), so that the helper thread can enter them.
+    /// The first time that it leaves something to the helper thread, it [locks](Self::lock_contexts) the contexts.
+    ///
+    /// # Safety
+    /// They are locked already, or no other call of the engine is running.
     #[inline]
-    pub fn start_unattended(
+    pub unsafe fn start_unattended(
         &self,
         peer: &Peer,
         transfer: Transfer,
@@ -50,7 +62,6 @@ impl Engine {
         options: SendOptions,
         progress: impl Fn(),
     ) -> Result<(), Arc<Error>> {
-        assert!(self.only_context().is_none(), "the contexts are locked");
         let (slot, helper) = (THIS_THREAD.with(|thread| self.own_slot(thread)), self.helper());
         let may_aggregate = options.mode == SendMode::Aggregate && helper.is_some();
         let mut transfer = Some(transfer);
@@ -58,7 +69,7 @@ impl Engine {
             let attempt = slot.with(|context| {
                 let has_room = !context.rma.is_full() && context.rma.has_room(peer);
                 let transfer = transfer.take_if(|_| has_room)?;
-                Some(start(context, peer, transfer, scope, may_aggregate))
+                Some(start(context, peer, transfer, scope, (may_aggregate, options.waits)))
             });
             match attempt {
                 Some(started) => break started?,
@@ -66,13 +77,17 @@ impl Engine {
             }
         };
         if let Some(helper) = helper.filter(|_| started.needs_helper) {
+            if !self.is_locking() {
+                // SAFETY: from the caller, and this call is in no context now.
+                unsafe { self.lock_contexts() };
+            }
             helper.add(slot.clone());
         }
         if !started.is_sent || started.unfinished.is_multiple_of(COLLECT_EVERY) {
             progress();
         }
         let is_sent = |context: &Context| context.rma.has_sent_all(peer, started.is_aggregated);
-        while options.waits_until_sent && !started.is_sent && !slot.with(is_sent) {
+        while options.waits == Waits::UntilSent && !started.is_sent && !slot.with(is_sent) {
             progress();
         }
         Ok(())
@@ -109,7 +124,7 @@ fn start(
     peer: &Peer,
     transfer: Transfer,
     scope: &Scope,
-    may_aggregate: bool,
+    (may_aggregate, waits): (bool, Waits),
 ) -> Result<Started, Arc<Error>> {
     let is_aggregated = context.rma.continues_burst(peer) && may_aggregate;
     let mode = if is_aggregated { SendMode::Aggregate } else { SendMode::Now };
@@ -119,7 +134,7 @@ fn start(
         Err(Refused::Full) => unreachable!("there was room"),
     }
     let is_sent = context.rma.has_sent_all(peer, is_aggregated);
-    let is_left_unsent = is_aggregated || !is_sent;
+    let is_left_unsent = is_aggregated || (!is_sent && waits == Waits::Not);
     context.left_unsent.set(context.left_unsent.get() || is_left_unsent);
     let needs_helper = is_left_unsent && !context.is_watched.replace(true);
     Ok(Started { is_aggregated, is_sent, needs_helper, unfinished: context.rma.operations.total() })

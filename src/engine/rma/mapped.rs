@@ -1,7 +1,7 @@
 //! The path to memory that is mapped here, which so far is this process's own: the CPU does the
 //! operation at once.
 
-use super::path::{Layouts, Operation, Path, Transfer, out_of_range};
+use super::path::{Operation, Path, Transfer, out_of_range};
 use crate::engine::endpoint::{Endpoint, SendMode};
 use crate::engine::error::Error;
 use crate::engine::peer::Peer;
@@ -18,32 +18,6 @@ pub struct Mapped {
 impl Mapped {
     pub fn new(service: &Arc<Service>, operations: &Rc<Operations>) -> Self {
         Self { service: service.clone(), operations: operations.clone() }
-    }
-
-    pub fn start_with_layouts(
-        &self,
-        peer: &Peer,
-        transfer: Transfer,
-        Layouts { local, remote }: &Layouts,
-        in_flight: InFlight,
-    ) {
-        let (target, extent) = (transfer.target(), remote.extent());
-        // The two sides may overlap, so the bytes take a detour.
-        let mut packed = vec![0; local.size()];
-        let done = self.service.with_regions(|regions| match &transfer.operation {
-            Operation::Put(from) => {
-                local.pack(from.buffer(), 0, packed.as_mut_slice().into());
-                regions
-                    .writable(target, extent)
-                    .map(|to| remote.unpack(to, 0, packed.as_slice().into()))
-            }
-            Operation::Get(into) | Operation::Atomic(_, into) => {
-                remote.pack(regions.readable(target, extent)?, 0, packed.as_mut_slice().into());
-                local.unpack(into.buffer(), 0, packed.as_slice().into());
-                Some(())
-            }
-        });
-        self.end(in_flight, done.ok_or_else(|| out_of_range(peer, target.address, extent)));
     }
 
     fn end(&self, in_flight: InFlight, outcome: Result<(), Arc<Error>>) {

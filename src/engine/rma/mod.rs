@@ -8,8 +8,9 @@ mod rail;
 mod software;
 mod split_copy;
 mod stream;
+mod trials;
 
-pub use path::{Layouts, Operation, Transfer};
+pub use path::{Operation, Transfer};
 
 use super::completion::Completion;
 use super::counters::Counter;
@@ -22,6 +23,7 @@ use super::shared::Shared;
 use super::tuning;
 use super::worker::Worker;
 use crate::proto::select::Route;
+use crate::proto::ways::Way;
 use crate::proto::wire::Handle;
 use cma::Cma;
 use mapped::Mapped;
@@ -30,6 +32,7 @@ use path::{Path, out_of_range};
 use software::Software;
 use std::rc::Rc;
 use std::sync::Arc;
+use trials::Trials;
 
 /// Why an operation was not started. Its completion is dropped, and never runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +47,7 @@ pub struct Rma {
     native: Native,
     cma: Cma,
     software: Software,
+    trials: Trials,
     pub(super) operations: Rc<Operations>,
     worker: Rc<Worker>,
 }
@@ -57,6 +61,7 @@ impl Rma {
             native: Native::new(worker, shared, &operations),
             cma: Cma::new(worker, shared, service, &operations, software.clone()),
             software,
+            trials: Trials::default(),
             operations,
             worker: worker.clone(),
         }
@@ -78,45 +83,41 @@ impl Rma {
         let len = transfer.operation.extent();
         check_range(peer, &mut transfer, len)?;
         self.admit(peer, &transfer, len)?;
+        if self.cma.takes(peer, &transfer) && !peer.is_self {
+            self.start_on_node(peer, transfer, scope, completion, mode);
+            return Ok(());
+        }
         let in_flight = self.operations.begin(scope, completion);
         if self.native.takes(peer, &transfer) {
             self.native.start(peer, transfer, in_flight, mode);
         } else if self.mapped.takes(peer, &transfer) {
             self.mapped.start(peer, transfer, in_flight, mode);
-        } else if self.cma.takes(peer, &transfer) {
-            self.cma.start(peer, transfer, in_flight, mode);
         } else {
             self.software.start(peer, transfer, in_flight, mode);
         }
         Ok(())
     }
 
-    /// The same for a put or a get whose bytes are not contiguous. They are packed into frames, and the
-    /// target's layout crosses the wire with them.
-    pub fn start_with_layouts(
+    /// Frames need the target's help. So a message, whose sender may be computing, always takes cma, and so
+    /// does the window of a peer that has no helper thread.
+    #[inline(never)]
+    fn start_on_node(
         &self,
         peer: &Peer,
-        (mut transfer, layouts): (Transfer, Layouts),
+        transfer: Transfer,
         scope: &Scope,
-        completion: Option<Completion>,
-    ) -> Result<(), Refused> {
-        assert!(!matches!(transfer.operation, Operation::Atomic(..)), "an atomic has one word");
-        let (local, remote) = (layouts.local.size(), layouts.remote.size());
-        let (extent, buffer) = (layouts.local.extent(), transfer.operation.extent());
-        if local != remote || extent > buffer {
-            return Err(Refused::Invalid(Error::Layouts { local, extent, buffer, remote }.into()));
-        }
-        check_range(peer, &mut transfer, layouts.remote.extent())?;
-        self.admit(peer, &transfer, local)?;
+        mut completion: Option<Completion>,
+        mode: SendMode,
+    ) {
+        let way = match transfer.handle.is_message == 0 && peer.route.has_helper {
+            true => self.trials.choose(peer, &transfer, &mut completion),
+            false => Way::Cma,
+        };
         let in_flight = self.operations.begin(scope, completion);
-        match local {
-            0 => self.operations.finish(in_flight),
-            _ if peer.is_self => {
-                self.mapped.start_with_layouts(peer, transfer, &layouts, in_flight)
-            }
-            _ => self.software.start_with_layouts(peer, transfer, layouts, in_flight),
+        match way {
+            Way::Cma => self.cma.start(peer, transfer, in_flight, mode),
+            Way::Copy => self.software.start(peer, transfer, in_flight, mode),
         }
-        Ok(())
     }
 
     /// The length from which [`Self::start`] moves contiguous bytes faster than a channel does.

@@ -4,7 +4,7 @@ use crate::engine::endpoint::{Endpoint, SendMode};
 use crate::engine::error::Error;
 use crate::engine::peer::Peer;
 use crate::engine::scope::InFlight;
-use crate::mem::{Atomic, Layout, Lent, LentMut};
+use crate::mem::{Atomic, Lent, LentMut};
 use crate::proto::wire::{Handle, Target};
 use std::sync::Arc;
 
@@ -41,15 +41,6 @@ impl Transfer<'_> {
     pub(super) fn target(&self) -> Target {
         Target { region: self.handle.region, address: self.address }
     }
-}
-
-/// Where the bytes of a put or a get lie on each side. Both layouts have the same size.
-#[derive(Clone, Debug)]
-pub struct Layouts {
-    /// Within the operation's buffer.
-    pub local: Layout,
-    /// From the transfer's address on.
-    pub remote: Layout,
 }
 
 /// One way of doing one-sided operations. The first path that takes an operation gets it.

@@ -1,6 +1,6 @@
 //! The path that every peer has: requests travel in frames, and the target's service carries them out.
 
-use super::path::{Layouts, Path, Transfer};
+use super::path::{Path, Transfer};
 use super::stream::{Job, Stream};
 use crate::engine::endpoint::{Endpoint, SendMode};
 use crate::engine::error::Error;
@@ -73,19 +73,6 @@ impl Software {
         });
         let (operations, worker, shared) = (operations.clone(), worker.clone(), shared.clone());
         Self { streams, operations, worker, shared }
-    }
-
-    pub fn start_with_layouts(
-        &self,
-        peer: &Peer,
-        transfer: Transfer,
-        layouts: Layouts,
-        in_flight: InFlight,
-    ) {
-        let (target, operation) = (transfer.target(), transfer.operation);
-        self.with_stream(peer, |stream| {
-            stream.start_with_layouts(operation, layouts, target, in_flight)
-        });
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! The service answers in order, so a reply only counts finished requests and carries what they fetched.
 
-use super::path::{Layouts, Operation};
+use super::path::Operation;
 use crate::engine::endpoint::{Endpoint, InPlace, Payload, SendMode};
 use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
@@ -20,24 +20,6 @@ pub struct Job {
     pub in_flight: InFlight,
 }
 
-/// An operation, or the rest of one, that is in no frame yet.
-enum Waiting {
-    Contiguous(Job),
-    Strided {
-        transfer: Rc<(Operation, Layouts)>,
-        offset: usize,
-        target: Target,
-        in_flight: InFlight,
-    },
-}
-
-impl Waiting {
-    fn into_in_flight(self) -> InFlight {
-        let (Self::Contiguous(Job { in_flight, .. }) | Self::Strided { in_flight, .. }) = self;
-        in_flight
-    }
-}
-
 /// One request that has been sent or queued.
 struct Awaited {
     /// The bytes that the reply has for it.
@@ -52,8 +34,6 @@ struct Awaited {
 enum Destination {
     /// Takes as many of the fetched bytes as it has.
     Contiguous(LentMut),
-    /// A get with layouts, and the offset in its packed data.
-    Strided(Rc<(Operation, Layouts)>, usize),
     /// The reply's payload is read straight into it.
     Payload(LentMut),
 }
@@ -71,7 +51,7 @@ pub struct Stream {
     has_payloads: bool,
     awaited: VecDeque<Awaited>,
     /// What waits for credits, and all that was started after it.
-    waiting: VecDeque<Waiting>,
+    waiting: VecDeque<Job>,
     /// The charges of the awaited requests. The target copies what it cannot send at once, so without
     /// this bound a large get could take all its memory.
     credits_used: usize,
@@ -94,32 +74,20 @@ impl Stream {
     #[inline(always)]
     pub fn start(&mut self, job: Job, mode: SendMode) {
         if !self.waiting.is_empty() || self.error.is_some() {
-            self.wait(Waiting::Contiguous(job));
+            self.wait(job);
         } else if let Some(rest) = self.issue(job) {
-            self.wait(Waiting::Contiguous(rest));
+            self.wait(rest);
         }
         self.endpoint.send_queued(mode);
     }
 
-    pub fn start_with_layouts(
-        &mut self,
-        operation: Operation,
-        layouts: Layouts,
-        target: Target,
-        in_flight: InFlight,
-    ) {
-        let transfer = Rc::new((operation, layouts));
-        self.wait(Waiting::Strided { transfer, offset: 0, target, in_flight });
-        self.issue_waiting();
-    }
-
     #[inline(never)]
-    fn wait(&mut self, job: Waiting) {
+    fn wait(&mut self, job: Job) {
         match &self.error {
             Some(error) if self.endpoint.should_report(true) => {
-                self.operations.fail_and_report(job.into_in_flight(), error.clone())
+                self.operations.fail_and_report(job.in_flight, error.clone())
             }
-            Some(error) => self.operations.fail(job.into_in_flight(), error),
+            Some(error) => self.operations.fail(job.in_flight, error),
             None => self.waiting.push_back(job),
         }
     }
@@ -127,13 +95,7 @@ impl Stream {
     #[inline(never)]
     fn issue_waiting(&mut self) {
         while let Some(job) = self.waiting.pop_front() {
-            let rest = match job {
-                Waiting::Contiguous(job) => self.issue(job).map(Waiting::Contiguous),
-                Waiting::Strided { transfer, offset, target, in_flight } => {
-                    self.issue_strided(transfer, offset, target, in_flight)
-                }
-            };
-            if let Some(rest) = rest {
+            if let Some(rest) = self.issue(job) {
                 self.waiting.push_front(rest);
                 break;
             }
@@ -234,42 +196,6 @@ impl Stream {
         }
     }
 
-    /// Each request is a regular part of the target's layout that fits in a frame.
-    fn issue_strided(
-        &mut self,
-        transfer: Rc<(Operation, Layouts)>,
-        mut offset: usize,
-        target: Target,
-        in_flight: InFlight,
-    ) -> Option<Waiting> {
-        let (operation, Layouts { local, remote }) = &*transfer;
-        let limit = self.endpoint.max_aggregate() - size_of::<SenderId>() - Request::LONGEST;
-        while self.credits_used < tuning::STREAM_CREDITS {
-            let (displacement, blocks) = remote.part(offset, limit);
-            let at = Target { address: target.address.wrapping_add(displacement as u64), ..target };
-            let (len, charge) = (blocks.size(), Request::LONGEST + blocks.size());
-            let (fetched, into) = if let Operation::Put(from) = operation {
-                self.endpoint.aggregate(id::REQUESTS, self.sender.as_bytes(), charge, |frame| {
-                    Request::append_scatter_head(at, blocks, frame);
-                    local.runs(from.buffer(), offset, len).for_each(|run| run.append_to(frame));
-                });
-                (0, NOWHERE)
-            } else {
-                self.request(Request::Gather(blocks), at);
-                (len as u32, Destination::Strided(transfer.clone(), offset))
-            };
-            self.credits_used += charge;
-            offset += len;
-            let awaited = Awaited { fetched, charge: charge as u32, into, in_flight: None };
-            if offset == remote.size() {
-                self.awaited.push_back(Awaited { in_flight: Some(in_flight), ..awaited });
-                return None;
-            }
-            self.awaited.push_back(awaited);
-        }
-        Some(Waiting::Strided { transfer, offset, target, in_flight })
-    }
-
     #[inline(always)]
     fn request(&self, request: Request, target: Target) {
         let append = |frame: &mut _| request.append(target, frame);
@@ -311,7 +237,6 @@ impl Stream {
                     into.buffer().copy_from(bytes.slice(0, into.len()))
                 }
                 Destination::Payload(_) => {}
-                Destination::Strided(transfer, offset) => unpack(transfer, offset, bytes),
             }
             self.credits_used -= awaited.charge as usize;
             if let Some(in_flight) = awaited.in_flight {
@@ -336,15 +261,8 @@ impl Stream {
         // A queued put borrows its source, which the client may free once the operation has failed.
         self.endpoint.cancel_payloads();
         let awaited = std::mem::take(&mut self.awaited).into_iter().filter_map(|one| one.in_flight);
-        let waiting = std::mem::take(&mut self.waiting).into_iter().map(Waiting::into_in_flight);
+        let waiting = std::mem::take(&mut self.waiting).into_iter().map(|job| job.in_flight);
         self.credits_used = 0;
         awaited.chain(waiting).map(|in_flight| self.operations.fail(in_flight, error)).count() > 0
-    }
-}
-
-#[inline(never)]
-fn unpack(transfer: Rc<(Operation, Layouts)>, offset: usize, bytes: Buffer) {
-    if let (Operation::Get(into), layouts) = &*transfer {
-        layouts.local.unpack(into.buffer(), offset, bytes);
     }
 }

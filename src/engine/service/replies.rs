@@ -2,7 +2,7 @@
 
 use crate::engine::endpoint::{Endpoint, InPlace, SendMode};
 use crate::engine::tuning;
-use crate::mem::{Buffer, Lent, Strided};
+use crate::mem::{Buffer, Lent};
 use crate::proto::wire::{Framing, Refusal, Replies, id};
 use std::rc::Rc;
 use zerocopy::IntoBytes;
@@ -65,11 +65,6 @@ impl ReplyStream {
     #[inline(always)]
     fn header(&self) -> [u8; size_of::<Replies>()] {
         Replies { stream: self.stream, finished: self.finished }.encode()
-    }
-
-    pub fn finish_with_blocks(&mut self, from: Buffer, blocks: Strided) {
-        self.finish();
-        self.aggregate(blocks.size(), |frame| blocks.blocks(from).for_each(|b| b.append_to(frame)));
     }
 
     /// Answers with a reply of its own, which has the bytes as its payload.

@@ -7,7 +7,7 @@ use crate::engine::deferred::Deferred;
 use crate::engine::endpoint::SendMode;
 use crate::engine::mr::Regions;
 use crate::engine::worker::{Rings, Worker};
-use crate::mem::{Buffer, BufferMut, Layout};
+use crate::mem::{Buffer, BufferMut};
 use crate::proto::wire::{Malformed, OpenStream, Request, Requests, SenderId, Target, id};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -129,10 +129,6 @@ fn execute(
                 replies.finish();
             }
         }
-        Request::Scatter(blocks, bytes) => {
-            Layout::from(blocks).unpack(regions.writable(target, len)?, 0, Buffer::from(bytes));
-            replies.finish();
-        }
         Request::Atomic(atomic) => {
             let old = regions.writable(target, len)?.atomic(atomic).to_le_bytes();
             replies.finish_with(Buffer::from(&old[..len]), is_last);
@@ -140,10 +136,6 @@ fn execute(
         Request::Get { .. } => match regions.readable(target, len)? {
             _ if len > replies.max_fetched() => return too_long,
             from => replies.finish_with(from, is_last),
-        },
-        Request::Gather(blocks) => match regions.readable(target, len)? {
-            _ if blocks.size() > replies.max_fetched() => return too_long,
-            from => replies.finish_with_blocks(from, blocks),
         },
         Request::GetInPlace { .. } | Request::PutInPlace { .. }
             if len == 0 || !replies.endpoint.caps().places_payloads =>

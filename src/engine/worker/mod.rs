@@ -90,7 +90,7 @@ impl Worker {
         worker.register(id::WIREUP, "connection request", move |frame| wireup.receive(frame));
         worker.register(id::RING, "frame", move |frame| rings.receive_notice(frame));
         worker.register(id::WAKE, "frame", |_| Ok(()));
-        if id == WorkerId::FIRST {
+        if id.receives_messages() {
             worker.expect_traffic(best_lane as u8);
         }
         Ok(worker)

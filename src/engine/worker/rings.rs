@@ -134,6 +134,21 @@ impl Rings {
         self.polled.try_borrow().is_ok_and(|polled| polled.iter().all(|(ring, _)| ring.is_empty()))
     }
 
+    /// Offers the first frame that it finds to `takes`. `None` if it has looked at rings `looks` times in vain.
+    #[inline(always)]
+    pub fn offer(&self, looks: usize, mut takes: impl FnMut(u8, &[u8]) -> bool) -> Option<bool> {
+        let (polled, mut looked) = (self.polled.borrow_mut(), 0);
+        while !polled.is_empty() && looked < looks {
+            for (ring, _) in polled.iter() {
+                if let Some(was_taken) = ring.offer(&mut takes) {
+                    return Some(was_taken);
+                }
+            }
+            looked += polled.len();
+        }
+        None
+    }
+
     /// Has the writers of our rings wake us for their next frame, or stop. False if a frame is waiting.
     pub fn arm(&self, asleep: bool) -> bool {
         self.polled.borrow().iter().filter(|(ring, _)| !ring.arm(asleep)).count() == 0

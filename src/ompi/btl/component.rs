@@ -3,9 +3,9 @@
 use super::{BTL, Btl, Module, limits, receive};
 use crate::engine::{Engine, Message, RunsOn};
 use crate::ompi::compat::{Defects, osc_rdma};
-use crate::ompi::params::Sources;
+use crate::ompi::params::{Sources, Use};
 use crate::ompi::types::*;
-use crate::ompi::{output, report, runtime, shim};
+use crate::ompi::{hook, output, report, runtime, shim};
 use crate::proto::select::Limits;
 use crate::proto::wire::{Client, Roles};
 use std::ffi::c_int;
@@ -48,6 +48,10 @@ pub unsafe extern "C" fn mca_btl_uct_open(
     let lacks_rdma = |engine: &Engine| engine.plan().with(Roles::RDMA).next().is_none();
     let has_no_part = !is_requested && runtime::with_engine(lacks_rdma) == Some(true);
     let sources = Sources::read();
+    let usage = hook::usage(&sources);
+    if usage == Use::Off {
+        return false;
+    }
     let opened = match has_no_part {
         true => Ok(None),
         // SAFETY: Open MPI is opening the BTL, and the job is as above.
@@ -65,8 +69,17 @@ pub unsafe extern "C" fn mca_btl_uct_open(
                 unsafe {
                     let eager_limit =
                         limits::fill(module_limits, derived, job.ranks > job.local_ranks);
-                    let btl =
-                        Btl { engine, module, windows, messages, eager_limit, is_alone, defects };
+                    let must_reach_all = is_alone || usage == Use::Required;
+                    let btl = Btl {
+                        engine,
+                        module,
+                        windows,
+                        messages,
+                        eager_limit,
+                        is_alone,
+                        must_reach_all,
+                        defects,
+                    };
                     BTL.change(|global| *global = Some(btl));
                 }
                 return true;

@@ -30,6 +30,8 @@ struct Btl {
     eager_limit: EagerLimit,
     /// Whether the `btl` list leaves no other BTL to take a peer that we cannot reach.
     is_alone: bool,
+    /// That, or `btl_uct_use` forbids leaving one to another BTL.
+    must_reach_all: bool,
     defects: Defects,
 }
 

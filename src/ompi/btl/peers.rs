@@ -3,7 +3,7 @@
 use super::{BTL, Btl, endpoint_of, with_btl};
 use crate::engine::Error;
 use crate::ompi::types::*;
-use crate::ompi::{output, report, runtime, shim};
+use crate::ompi::{hook, output, report, runtime, shim};
 use crate::proto::wire::Name;
 use std::ffi::c_int;
 use std::ptr;
@@ -18,6 +18,7 @@ pub unsafe extern "C" fn mca_btl_uct_add_procs(
     reachable: *mut opal_bitmap_t,
 ) -> c_int {
     runtime::follow_threads_now();
+    hook::judge_unless_later();
     for index in 0..count {
         // SAFETY: both arrays have `count` entries, and the bitmap is null or has as many bits.
         unsafe {
@@ -41,7 +42,7 @@ fn add(btl: &Btl, name: Name) -> *mut mca_btl_base_endpoint_t {
             endpoint_of(&peer)
         }
         // With no other BTL to take the peer the job is lost, and Open MPI would not say why.
-        Err(Error::Unreachable { why, .. }) if !btl.is_alone => {
+        Err(Error::Unreachable { why, .. }) if !btl.must_reach_all => {
             let (from, to) = (output::rank(), name.rank);
             report::print(format_args!("rank {from} to {to}: left to another BTL: {why}"));
             ptr::null_mut()

@@ -3,6 +3,7 @@
 use super::coll;
 use super::site::tcp_ports;
 use super::sources::Sources;
+use super::value::Value;
 use crate::mem::Prefetch;
 use crate::ompi::error::Error;
 use crate::ompi::types::Description;
@@ -30,10 +31,12 @@ pub const GENERIC: [&str; 14] = [
     "flags",
 ];
 
-pub const BTL_UCT_PARAMETERS: usize = 13;
+pub const BTL_UCT_PARAMETERS: usize = 15;
 
 /// Name, default, level and help.
 const TABLE: [(&CStr, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
+    (c"use", c"auto", 1, c"auto runs the components that the lists and btl_uct_stack select, and lets one step aside. off runs none, and passes over any list that names one. required stops a job unless they carry its messages, windows and OpenSHMEM"),
+    (c"stack", c"auto", 2, c"What runs although no list names it. all is pml/uct, osc/uct, coll/uct, OpenSHMEM and the BTL; btl is the BTL under ob1 and osc/rdma. auto is all if btl_uct_use is required, and otherwise nothing. btl-uct run and btl-uct enable set it"),
     (c"memory_domains", c"auto", 3, c"Memory domains, devices or subnets to use, such as mlx5_0, mlx5_0:1, posix, cma, tcp, eth0 or 10.1.0.0/16; a leading ^ lists those to leave out. auto takes every RDMA device, and also shared memory and TCP if the btl list names this BTL. all takes everything but sysv, which must be named, and none turns the BTL off"),
     (c"transports", c"any", 3, c"Transports to use, best first, such as dc_mlx5, rc_mlx5, rc_verbs, ud, posix or tcp; any stands for the rest, and a leading ^ lists those to leave out. sysv and ucx_tcp, which is UCX's own tcp, let other users in and open only when named"),
     (c"connection_domains", c"auto", 4, c"Memory domains or devices that may carry the connection requests of rc transports. auto takes ud on the RDMA devices in use, or else tcp"),
@@ -42,11 +45,11 @@ const TABLE: [(&CStr, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
     (c"tcp_ports", c"auto", 3, c"The ports from which each rank takes one to listen on, such as 20000-20999. auto takes the range that is set for btl/tcp, or else for UCX, or else any port"),
     (c"num_contexts_per_module", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
     (c"bind_threads_to_contexts", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
-    (c"async_progress", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations, advances non-blocking collectives and sends the last of a burst over TCP while the program computes"),
-    (c"node_rings", c"16", 5, c"The most shared rings of 128 KiB that each context, and the one-sided service, writes and reads. An endpoint within the node gets one after 32 frames, and the others use UCX's queue (0 to 1024)"),
+    (c"async_progress", c"true", 3, c"Whether a helper thread, started when first needed, serves one-sided operations, advances non-blocking collectives and pml/uct's long messages, and sends the last of a burst over TCP while the program computes"),
+    (c"node_rings", c"16", 5, c"The most shared rings of 256 KiB that a context, pml/uct or the one-sided service writes and reads. An endpoint within the node gets one after 32 frames, and the others use UCX's queue (0 to 1024)"),
     (c"ring_prefetch", c"auto", 9, c"How a ring's writer takes the cache lines for its next frame: hint, by a prefetch instruction, or store, by writing to them. auto is store on AMD's processors, which ignore the hint"),
     (c"disable_ucx_memory_hooks", c"true", 6, c"Whether Open MPI's memory hooks stand in for UCX's when an RDMA device is used. If not, the registration cache listens to UCX's"),
-    (c"report", c"0", 2, c"1 prints versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
+    (c"report", c"0", 2, c"1 prints who carries the job, versions, lanes and the reasons for them from rank 0, and each rank's counts at exit. 2 prints everything from every rank"),
 ];
 
 #[unsafe(no_mangle)]
@@ -68,36 +71,39 @@ pub struct Parameters {
     pub rings: usize,
     pub ring_prefetch: Prefetch,
     pub uses_ompi_hooks: bool,
-    pub report: u64,
 }
 
 impl Parameters {
     pub fn parse(sources: &Sources) -> Result<Self, Error> {
-        let mut values = own_names()
-            .zip(TABLE)
-            .map(|(name, (_, default, ..))| sources.get_or(name, &default.to_string_lossy()));
         let prefetches = [
             ("auto", Prefetch::for_this_processor()),
             ("hint", Prefetch::Hint),
             ("store", Prefetch::Store),
         ];
-        let mut next = || values.next().expect("each field has a row in the table");
+        let value = |name| value(sources, name);
         Ok(Self {
-            memory_domains: next().text,
-            transports: next().text,
-            connection_domains: next().text,
-            connection_retry: Duration::from_micros(next().number(0..=60_000_000)?),
-            peer_timeout: Duration::from_secs(next().number(1..=86_400)?),
-            tcp_ports: tcp_ports(&next().text, sources)?,
-            contexts: next().number(0..=MAX_CONTEXTS as u64)? as usize,
-            bind_threads: next().switch()?,
-            async_progress: next().switch()?,
-            rings: next().number(0..=1024)? as usize,
-            ring_prefetch: next().choice(&prefetches)?,
-            uses_ompi_hooks: next().switch()?,
-            report: next().level(2)?,
+            memory_domains: value("memory_domains").text,
+            transports: value("transports").text,
+            connection_domains: value("connection_domains").text,
+            connection_retry: Duration::from_micros(
+                value("connection_retry_timeout").number(0..=60_000_000)?,
+            ),
+            peer_timeout: Duration::from_secs(value("peer_timeout").number(1..=86_400)?),
+            tcp_ports: tcp_ports(&value("tcp_ports").text, sources)?,
+            contexts: value("num_contexts_per_module").number(0..=MAX_CONTEXTS as u64)? as usize,
+            bind_threads: value("bind_threads_to_contexts").switch()?,
+            async_progress: value("async_progress").switch()?,
+            rings: value("node_rings").number(0..=1024)? as usize,
+            ring_prefetch: value("ring_prefetch").choice(&prefetches)?,
+            uses_ompi_hooks: value("disable_ucx_memory_hooks").switch()?,
         })
     }
+}
+
+/// What the user typed for a parameter of the table, or else its default.
+pub fn value(sources: &Sources, name: &'static str) -> Value {
+    let row = TABLE.iter().find(|(listed, ..)| listed.to_bytes() == name.as_bytes());
+    sources.get_or(name, &row.expect("the table has the parameter").1.to_string_lossy())
 }
 
 fn own_names() -> impl Iterator<Item = &'static str> {

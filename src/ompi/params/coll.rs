@@ -4,7 +4,7 @@ use super::value::Value;
 use crate::coll::Settings;
 use crate::ompi::error::Error;
 use crate::ompi::types::text;
-use crate::proto::schedule::{Algorithm, Credits};
+use crate::proto::schedule::{Barrier, Tuning};
 use std::ffi::{c_char, c_int};
 
 /// cbindgen:ignore
@@ -40,7 +40,7 @@ impl CollValue {
 }
 
 impl CollParameters {
-    /// 0 means off. `is_listed` says that the `coll` parameter names the component.
+    /// 0 means off. `is_listed` says that the `coll` list, `btl_uct_stack` or spml/uct selects the component.
     ///
     /// # Safety
     /// The values are C strings or null.
@@ -55,31 +55,34 @@ impl CollParameters {
         }
     }
 
-    /// The number of ranks is left for the caller to fill in.
-    ///
     /// # Safety
     /// The values are C strings or null.
     pub unsafe fn settings(&self) -> Result<Settings, Error> {
         // SAFETY: from the caller.
         let named = |value: CollValue, name| unsafe { value.named(name) };
         let barriers = [
-            ("knomial", Algorithm::KnomialBarrier),
-            ("recursive_doubling", Algorithm::DoublingBarrier),
-            ("fan_in_out", Algorithm::FanBarrier),
+            ("knomial", Barrier::Knomial),
+            ("recursive_doubling", Barrier::RecursiveDoubling),
+            ("fan_in_out", Barrier::FanInOut),
         ];
-        let allgathers = [
-            ("knomial", Algorithm::KnomialAllgather),
-            ("neighbour_exchange", Algorithm::NeighbourAllgather),
-            ("neighbor_exchange", Algorithm::NeighbourAllgather),
-        ];
-        Ok(Settings {
+        let allgathers =
+            [("knomial", false), ("neighbour_exchange", true), ("neighbor_exchange", true)];
+        let limit = |value: Value| match value.text.eq_ignore_ascii_case("unlimited") {
+            true => Ok(None),
+            false => {
+                value.bytes().map(Some).ok_or_else(|| value.refuse("unlimited, or a number".into()))
+            }
+        };
+        let tuning = Tuning {
             radix: named(self.radix, "radix").number(2..=64)? as usize,
-            size_limit: named(self.size_limit, "size_limit").size(0..=16 << 20)? as usize,
-            banks: named(self.banks, "banks").number(Credits::FEWEST_BANKS as u64..=1024)? as usize,
-            teams: named(self.communicators, "communicators").number(1..=65_536)? as usize,
             barrier: named(self.barrier, "barrier").choice(&barriers)?,
-            allgather: named(self.allgather, "allgather").choice(&allgathers)?,
-            ranks: 0,
+            has_neighbour_exchange: named(self.allgather, "allgather").choice(&allgathers)?,
+        };
+        Ok(Settings {
+            tuning,
+            banks: named(self.banks, "banks").number(3..=1024)? as usize,
+            size_limit: limit(named(self.size_limit, "size_limit"))?.map(|limit| limit as usize),
+            contexts: limit(named(self.communicators, "communicators"))?,
         })
     }
 }

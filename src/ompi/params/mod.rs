@@ -4,6 +4,8 @@ pub mod btl;
 pub mod coll;
 pub mod site;
 mod sources;
+mod switches;
 mod value;
 
-pub use sources::Sources;
+pub use sources::{FRAMEWORKS, Sources};
+pub use switches::{Switches, Use};

@@ -29,6 +29,10 @@ impl Runtime for Callbacks {
         late.or_else(|| modex::WORKER_ADDRESS.look_up(peer, self.our_job))
     }
 
+    fn dedicated_address_of(&self, peer: Name) -> Option<Vec<u8>> {
+        modex::DEDICATED_ADDRESS.look_up(peer, self.our_job)
+    }
+
     /// Only the loss of a rank can be survived, and only under ULFM.
     fn fail(&self, error: &Error) {
         if error.lost_peer().is_none() || !self.tolerates_failures() {

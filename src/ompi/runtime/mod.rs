@@ -9,7 +9,7 @@ pub use threads::{follow_threads, follow_threads_now};
 use super::error::Error;
 use super::global::Global;
 use super::params::btl::{self as parameters, Parameters};
-use super::params::{Sources, site};
+use super::params::{Sources, Switches, Use, site};
 use super::types::{Job, text};
 use super::{modex, output, report, shim};
 use crate::engine::{Engine, Settings, Survey};
@@ -64,9 +64,13 @@ pub unsafe fn open(
             output::say(format_args!("internal error: {panic}"))
         }));
         output::set_rank(job.name.rank);
+        let switches = Switches::parse(sources)?;
+        report::set_level(switches.report);
+        if switches.usage == Use::Off {
+            return Err(Error::Off);
+        }
         let parameters = Parameters::parse(sources)?;
         let ignored = parameters::check_names(sources)?;
-        report::set_level(parameters.report);
         let uses_ompi_hooks = parameters.uses_ompi_hooks;
         // SAFETY: from the caller.
         let (settings, version) = unsafe {
@@ -100,6 +104,17 @@ pub fn bind() {
 /// # Safety
 /// Open MPI is opening a component.
 pub unsafe fn join(component: &'static str) -> (Arc<Engine>, usize) {
+    // SAFETY: from the caller.
+    let joined = unsafe { join_unpolled(component) };
+    shim::btl_uct_shim_add_progress(mca_btl_uct_component_progress);
+    joined
+}
+
+/// The same, for a component that calls [`mca_btl_uct_component_progress`] itself.
+///
+/// # Safety
+/// As for [`join`].
+pub unsafe fn join_unpolled(component: &'static str) -> (Arc<Engine>, usize) {
     bind();
     let job = shim::btl_uct_shim_describe_job();
     if with_engine(|_| ()).is_none() {
@@ -109,7 +124,6 @@ pub unsafe fn join(component: &'static str) -> (Arc<Engine>, usize) {
     let opened = unsafe { open(&job, &Sources::read(), true) };
     let engine = opened.and_then(|engine| engine.ok_or(Error::EngineOff(component)));
     let engine = engine.unwrap_or_else(|error| output::refuse(&error));
-    shim::btl_uct_shim_add_progress(mca_btl_uct_component_progress);
     (engine, job.ranks as usize)
 }
 

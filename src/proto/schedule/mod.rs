@@ -1,188 +1,132 @@
-//! A collective as one rank's list of tasks, and the rules for reusing the banks that it runs in.
+//! A collective as one rank's list of steps. Everything here is a pure function of values that all ranks share.
 //!
-//! Everything here is a pure function, and counts in *blocks*: one rank's contribution. A rank has a
-//! private *workspace* of blocks, and a *bank* that the others send to.
+//! `hierarchy.rs` splits a call into phases within nodes and between them, `cost.rs` chooses an algorithm
+//! for each phase, and the other files are those algorithms.
 
-mod bruck;
-mod credits;
+mod alltoall;
+mod builder;
+mod circulant;
+mod cost;
 mod exchange;
+mod hierarchy;
+mod kind;
 mod neighbours;
+mod placement;
+mod steps;
 mod tree;
 
-pub use credits::Credits;
+pub use cost::{Algorithm, Cost, Fabric, Phase};
+pub use kind::Kind;
+pub use placement::Placement;
+pub use steps::{Area, Rows, Schedule, Send, Span, Step, Task};
 
-use std::ops::Range;
+/// A long broadcast or reduction is done in passes of at most this many bytes, which bounds its scratch
+/// memory, and lets the phases of one pass overlap those of the next.
+const LONGEST_PASS: usize = 4 << 20;
+/// Within a node, a pass reduces this much on each rank, which then sends it on from its own cache.
+const REDUCED_IN_CACHE: usize = 128 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Algorithm {
-    DoublingBarrier,
-    KnomialBarrier,
-    /// Fan-in to rank 0, then fan-out.
-    FanBarrier,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    KnomialAllgather,
-    NeighbourAllgather,
-    Bruck,
-}
-
-/// Who a schedule is for. `root` matters only to a broadcast and a reduce.
-#[derive(Clone, Copy, Debug)]
-pub struct Position {
-    pub rank: usize,
-    pub ranks: usize,
+/// The arguments that decide a schedule.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub kind: Kind,
     pub root: usize,
+    /// The bytes of a broadcast or a reduction, and otherwise those of one rank's block.
+    pub len: usize,
+    /// In place of `len`, the bytes of each rank's block in an allgather or a reduce-scatter.
+    pub lens: Option<Box<[usize]>>,
+    /// The bytes that a reduction must not split.
+    pub element: usize,
+    /// Whether this rank's input lies in its output. Unlike the rest, it may differ between ranks.
+    pub is_in_place: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    Knomial,
+    RecursiveDoubling,
+    FanInOut,
+}
+
+/// The user's choices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// The most ranks that meet in one round.
     pub radix: usize,
+    pub barrier: Barrier,
+    /// Whether an allgather is a neighbour exchange.
+    pub has_neighbour_exchange: bool,
 }
 
-/// Runs of `run` blocks of the workspace, every `stride` from `start`, cut off at `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Blocks {
-    start: usize,
-    run: usize,
-    stride: usize,
-    end: usize,
+/// Who a schedule is for.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    pub rank: usize,
+    pub placement: &'a Placement,
+    pub tuning: Tuning,
 }
 
-/// Where a message lands in its receiver's bank. No two of one collective share any of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    /// The flag that says that it has come.
-    pub slot: usize,
-    /// Its first block.
-    pub at: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Task {
-    Send {
-        to: usize,
-        place: Place,
-        blocks: Blocks,
-    },
-    /// Also copies the message into `blocks`.
-    Wait {
-        from: usize,
-        place: Place,
-        blocks: Blocks,
-    },
-    /// One block of the workspace becomes itself combined with another, in that order.
-    Reduce {
-        into: usize,
-        from: usize,
-    },
-}
-
-/// `count` blocks, from `outer` in the program's buffer and from `inner` in the workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    pub outer: usize,
-    pub inner: usize,
+/// A schedule that runs `count` times, each time `len` bytes further on in the input and the output.
+pub struct Pass<Peer = usize> {
+    pub schedule: Schedule<Peer>,
+    pub len: usize,
     pub count: usize,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Schedule {
-    /// The blocks in the workspace.
-    pub workspace: usize,
-    pub load: Vec<Move>,
-    /// Done strictly in order.
-    pub tasks: Vec<Task>,
-    pub store: Vec<Move>,
-}
+impl Call {
+    pub fn block(&self, rank: usize) -> usize {
+        self.lens.as_ref().map_or(self.len, |lens| lens[rank])
+    }
 
-/// What a bank must have room for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Room {
-    pub slots: usize,
-    /// In multiples of the collective's [size](Algorithm::size).
-    pub results: usize,
-}
-
-impl Algorithm {
-    pub fn schedule(self, position: Position) -> Schedule {
-        let radix = if self == Self::DoublingBarrier { 2 } else { position.radix };
-        let position = Position { radix: radix.min(position.ranks).max(2), ..position };
-        match self {
-            Self::DoublingBarrier | Self::KnomialBarrier => exchange::barrier(position),
-            Self::FanBarrier => tree::barrier(position),
-            Self::Broadcast => tree::broadcast(position),
-            Self::Reduce => tree::reduce(position),
-            Self::Allreduce => exchange::allreduce(position),
-            Self::KnomialAllgather => exchange::allgather(position),
-            Self::NeighbourAllgather => neighbours::allgather(position),
-            Self::Bruck => bruck::alltoall(position),
+    /// The bytes of all blocks, or of the one vector.
+    #[inline]
+    pub fn total(&self, ranks: usize) -> usize {
+        match (self.kind, &self.lens) {
+            (_, Some(lens)) => lens.iter().sum(),
+            (Kind::Allgather | Kind::Alltoall | Kind::ReduceScatter, _) => ranks * self.len,
+            _ => self.len,
         }
     }
 
-    /// The blocks in one rank's result.
-    #[inline]
-    pub fn size(self, ranks: usize) -> usize {
-        match self {
-            Self::DoublingBarrier | Self::KnomialBarrier | Self::FanBarrier => 0,
-            Self::Broadcast | Self::Reduce | Self::Allreduce => 1,
-            Self::KnomialAllgather | Self::NeighbourAllgather | Self::Bruck => ranks,
+    /// The lengths of a rank's input and of its output.
+    pub fn extents(&self, rank: usize, ranks: usize) -> (usize, usize) {
+        let (all, own, is_root) = (self.total(ranks), self.block(rank), rank == self.root);
+        match self.kind {
+            Kind::Broadcast if is_root => (all, 0),
+            Kind::Reduce if !is_root => (all, 0),
+            Kind::Broadcast => (0, all),
+            _ if self.is_in_place => (0, all),
+            Kind::Allgather => (own, all),
+            Kind::ReduceScatter => (all, own),
+            _ => (all, all),
         }
     }
 
-    #[inline]
-    pub fn has_root(self) -> bool {
-        matches!(self, Self::Broadcast | Self::Reduce)
+    /// By the cheapest algorithms.
+    pub fn passes(&self, position: Position) -> Vec<Pass> {
+        self.passes_by(position, &|phase| phase.cheapest())
     }
 
-    /// Enough for any number of ranks up to `ranks`.
-    pub fn room(self, ranks: usize, radix: usize) -> Room {
-        let radix = if self == Self::DoublingBarrier { 2 } else { radix.min(ranks).max(2) };
-        let rounds = distances(ranks, radix).count();
-        let slots = 1 + (radix - 1) * rounds;
-        match self {
-            Self::Reduce | Self::Allreduce => Room { slots, results: slots },
-            Self::Bruck => Room { slots, results: rounds },
-            Self::NeighbourAllgather => Room { slots: 1 + ranks / 2, results: 1 },
-            _ => Room { slots, results: 1 },
-        }
+    /// `choose` returns one of a phase's [candidates](Phase::candidates).
+    pub fn passes_by(&self, position: Position, choose: &dyn Fn(Phase) -> Algorithm) -> Vec<Pass> {
+        let pass = |len, count| Pass {
+            schedule: hierarchy::schedule(self, len, position, choose),
+            len,
+            count,
+        };
+        let longest = match self.kind {
+            Kind::Allreduce if position.placement.nodes() == 1 => {
+                LONGEST_PASS.min(position.placement.ranks() * REDUCED_IN_CACHE)
+            }
+            Kind::Broadcast | Kind::Reduce | Kind::Allreduce => LONGEST_PASS,
+            _ => return vec![pass(self.len, 1)],
+        };
+        let longest = longest - longest % self.element;
+        let passes = [(longest, self.len / longest), (self.len % longest, 1)];
+        passes
+            .into_iter()
+            .filter(|&(len, count)| len * count > 0)
+            .map(|(len, count)| pass(len, count))
+            .collect()
     }
-}
-
-impl Blocks {
-    const NONE: Self = Self::range(0..0);
-
-    const fn range(Range { start, end }: Range<usize>) -> Self {
-        Self { start, run: end - start, stride: end + 1, end }
-    }
-
-    const fn one(block: usize) -> Self {
-        Self::range(block..block + 1)
-    }
-
-    #[inline]
-    pub fn runs(self) -> impl Iterator<Item = Range<usize>> {
-        let starts =
-            std::iter::successors(Some(self.start), move |start| Some(start + self.stride));
-        starts
-            .take_while(move |&start| start < self.end)
-            .map(move |start| start..self.end.min(start + self.run))
-    }
-
-    pub fn count(self) -> usize {
-        self.runs().map(|run| run.len()).sum()
-    }
-}
-
-impl Move {
-    fn one(inner: usize) -> Vec<Self> {
-        vec![Self { outer: 0, inner, count: 1 }]
-    }
-}
-
-/// 1, radix, radix² and so on, below `ranks`: one for each round.
-fn distances(ranks: usize, radix: usize) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(1), move |distance| Some(distance * radix))
-        .take_while(move |&distance| distance < ranks)
-}
-
-/// The slot for the `index`th message that a rank gets in a round. Slot 0 is for one outside them.
-fn slot(round: usize, index: usize, radix: usize) -> usize {
-    1 + round * (radix - 1) + index
 }

@@ -25,6 +25,12 @@ impl Lane {
     pub fn needs_wireup(&self) -> bool {
         !self.caps.connects_to_iface
     }
+
+    /// Gigabits a second, as the kernel or UCX gives them, to one decimal.
+    pub fn gigabits(&self) -> Option<f64> {
+        let megabits = self.offer.ip.map_or(self.caps.bandwidth * 8e-6, |ip| ip.speed.into());
+        (1.0..f64::from(u32::MAX)).contains(&megabits).then(|| (megabits / 100.0).round() / 10.0)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -32,6 +32,8 @@ pub struct Route {
     pub copy: Option<LanePair>,
     /// Whether the lane for messages takes long payloads in place.
     pub in_place: bool,
+    /// Whether the peer serves operations in software while it computes.
+    pub has_helper: bool,
     /// Lanes for native put and get, each with the slot of its key in the peer's handles.
     pub rails: [Option<(LanePair, u8)>; MAX_RAILS],
     pub atomics: Atomics,
@@ -73,7 +75,8 @@ impl Route {
         });
         let copy = usable(Roles::COPY).next().filter(|_| lane(messages).class == Class::Shared);
         let in_place = (lane(messages).roles & remote(messages).roles).contains(Roles::IN_PLACE);
-        Ok(Self { messages, wireup: connection, copy, in_place, rails, atomics })
+        let has_helper = theirs.has_helper;
+        Ok(Self { messages, wireup: connection, copy, in_place, has_helper, rails, atomics })
     }
 
     /// One line for the report.

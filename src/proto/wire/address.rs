@@ -179,6 +179,8 @@ pub struct WorkerAddress {
     pub tcp: Option<(u16, Secret)>,
     /// Whether its node has an RDMA device that the user's lists put before TCP.
     pub prefers_rdma: bool,
+    /// Whether a helper thread serves its windows while it computes.
+    pub has_helper: bool,
     pub lanes: Vec<LaneAddress>,
 }
 
@@ -199,7 +201,7 @@ impl WorkerAddress {
             _ = out.field(*address).blob(key)
         });
         out.optional(self.tcp.clone(), |(port, secret), out| _ = out.field(port).field(secret));
-        out.field(self.prefers_rdma).field(self.lanes.len() as u8);
+        out.field(self.prefers_rdma).field(self.has_helper).field(self.lanes.len() as u8);
         for lane in &self.lanes {
             out.blob(lane.transport.as_bytes()).blob(lane.device.as_bytes());
             out.field(lane.roles.bits()).field(lane.geometry).field(lane.realm);
@@ -218,7 +220,8 @@ impl WorkerAddress {
             .optional(|input| Ok(NativeAtomics { lane: input.field()?, narrow: input.flag()? }))?;
         let shared_page = input.optional(|input| Ok((input.field()?, input.blob()?)))?;
         let tcp = input.optional(|input| Ok((input.field()?, input.field()?)))?;
-        let (prefers_rdma, count) = (input.flag()?, usize::from(input.field::<u8>()?));
+        let (prefers_rdma, has_helper) = (input.flag()?, input.flag()?);
+        let count = usize::from(input.field::<u8>()?);
         if count > MAX_LANES {
             return Err(Malformed::Field("number of lanes"));
         }
@@ -229,7 +232,16 @@ impl WorkerAddress {
         {
             return Err(Malformed::Field("lane for atomics"));
         }
-        input.finish(Self { host, process, atomics, shared_page, tcp, prefers_rdma, lanes })
+        input.finish(Self {
+            host,
+            process,
+            atomics,
+            shared_page,
+            tcp,
+            prefers_rdma,
+            has_helper,
+            lanes,
+        })
     }
 }
 
@@ -250,4 +262,29 @@ fn read_lane(input: &mut Reader) -> Result<LaneAddress, Malformed> {
     (has_key == needs_key && has_key == lane.key_slot.is_some())
         .then_some(lane)
         .ok_or(Malformed::Field("key slot"))
+}
+
+/// What a process that has opened its dedicated context publishes besides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DedicatedAddress {
+    /// That context's interface to each lane of the worker address.
+    pub lanes: Vec<IfaceAddress>,
+    /// The bytes that each peer may send before the context's client has asked for them.
+    pub credit: u32,
+}
+
+impl DedicatedAddress {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::versioned();
+        out.field(self.credit).field(self.lanes.len() as u8);
+        self.lanes.iter().for_each(|lane| lane.write(&mut out));
+        out.0
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut input = Reader::versioned(bytes)?;
+        let (credit, count) = (input.field()?, input.field::<u8>()?);
+        let lanes = (0..count).map(|_| IfaceAddress::read(&mut input)).collect::<Result<_, _>>()?;
+        input.finish(Self { lanes, credit })
+    }
 }

@@ -124,7 +124,9 @@ impl Challenged {
     /// `None` unless the hello was made for the process `us`, with its secret. `nonce` is fresh.
     pub fn new(secret: &Secret, us: Name, hello: &Hello, nonce: Nonce) -> Option<Self> {
         let Hello { dial, mac } = *hello;
-        let is_end = |end: SenderId| [WorkerId::FIRST, WorkerId::SERVICE].contains(&end.worker());
+        let is_end = |end: SenderId| {
+            [WorkerId::FIRST, WorkerId::SERVICE, WorkerId::DEDICATED].contains(&end.worker())
+        };
         let is_valid = secret.verifies(Role::Hello, &dial, &[], &mac)
             && dial.version == VERSION
             && dial.to.name() == us

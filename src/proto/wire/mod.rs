@@ -10,6 +10,7 @@ mod framing;
 pub mod greeting;
 mod handle;
 pub mod id;
+pub mod matching;
 mod message;
 mod name;
 pub mod record;
@@ -18,10 +19,10 @@ pub mod window;
 mod wireup;
 
 pub use address::{
-    Class, IfaceAddress, IpInterface, LaneAddress, LanePair, MAX_LANES, NativeAtomics, Process,
-    Roles, WorkerAddress,
+    Class, DedicatedAddress, IfaceAddress, IpInterface, LaneAddress, LanePair, MAX_LANES,
+    NativeAtomics, Process, Roles, WorkerAddress,
 };
-pub use clients::{BankAddress, BankWrite, SegmentKey};
+pub use clients::{BankWrite, CollectiveCard, LinkKey, LinkOffer, SegmentKey};
 pub use framing::Framing;
 pub use handle::{Handle, KEY_BYTES, MAX_RAILS};
 pub use id::{AmId, Client};
@@ -31,7 +32,7 @@ pub use rma::{CopyRequest, OpenStream, Refusal, Replies, Request, Requests, Targ
 pub use wireup::{Stage, WireupRequest};
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 6;
+pub const VERSION: u16 = 8;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -27,7 +27,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// One of a process's UCT workers: a context, or the one-sided service.
+/// One of a process's UCT workers: a context, the one-sided service, or the dedicated context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WorkerId(u8);
 
@@ -35,10 +35,25 @@ impl WorkerId {
     /// The first context, which receives all of a process's messages.
     pub const FIRST: Self = Self(0);
     pub const SERVICE: Self = Self(MAX_CONTEXTS as u8);
+    /// The context that one client has to itself. Its messages go to the same context of a peer.
+    pub const DEDICATED: Self = Self(MAX_CONTEXTS as u8 + 1);
+    /// Every [index](Self::index) is below this.
+    /// cbindgen:ignore
+    pub const END: usize = MAX_CONTEXTS + 2;
+
+    #[inline]
+    pub fn of_index(index: u8) -> Result<Self, Malformed> {
+        (usize::from(index) < Self::END).then_some(Self(index)).ok_or(Malformed::Field("worker"))
+    }
 
     pub fn context(index: usize) -> Self {
         assert!(index < MAX_CONTEXTS);
         Self(index as u8)
+    }
+
+    /// Whether peers send it their clients' messages.
+    pub fn receives_messages(self) -> bool {
+        matches!(self, Self::FIRST | Self::DEDICATED)
     }
 
     pub fn index(self) -> usize {
@@ -66,6 +81,6 @@ impl SenderId {
     }
 
     pub(super) fn checked(self) -> Result<Self, Malformed> {
-        (self.worker().index() <= MAX_CONTEXTS).then_some(self).ok_or(Malformed::Field("worker"))
+        WorkerId::of_index(self.worker().0).map(|_| self)
     }
 }

@@ -5,7 +5,7 @@
 //! a stripe, which carries nothing but such shares.
 
 use super::cursor::Reader;
-use super::{MAX_CONTEXTS, Malformed, WorkerId};
+use super::{Malformed, WorkerId};
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -53,7 +53,7 @@ impl Header {
         let Ok(header) = Reader(bytes).field::<Self>() else { return Ok(None) };
         match header {
             _ if header.frame_len() > MAX_FRAME => Err(Malformed::Field("length")),
-            _ if usize::from(header.worker) > MAX_CONTEXTS => Err(Malformed::Field("worker")),
+            _ if usize::from(header.worker) >= WorkerId::END => Err(Malformed::Field("worker")),
             _ if header.stripes >> SOCKETS != 0 || header.stripes & 1 != 0 => {
                 Err(Malformed::Field("set of stripes"))
             }
@@ -64,10 +64,7 @@ impl Header {
     /// The worker that the frame is for.
     #[inline]
     pub fn to(self) -> WorkerId {
-        match usize::from(self.worker) {
-            index @ ..MAX_CONTEXTS => WorkerId::context(index),
-            _ => WorkerId::SERVICE,
-        }
+        WorkerId::of_index(self.worker).expect("it was checked")
     }
 
     #[inline]

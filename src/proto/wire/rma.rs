@@ -5,7 +5,7 @@
 
 use super::cursor::{Reader, Writer};
 use super::{IfaceAddress, LanePair, Malformed, Process, SenderId};
-use crate::mem::{Atomic, AtomicOp, Strided, Width};
+use crate::mem::{Atomic, AtomicOp, Width};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The first frame of a stream.
@@ -49,10 +49,6 @@ pub enum Request<'a> {
     Put(&'a [u8]),
     /// A fragment of a long put. Only the last fragment is a [`Self::Put`], and counts in a reply.
     PutFragment(&'a [u8]),
-    /// A put whose bytes are spread over strided blocks.
-    Scatter(Strided, &'a [u8]),
-    /// The reply holds the bytes of these blocks.
-    Gather(Strided),
     /// The reply holds `len` bytes.
     Get {
         len: u32,
@@ -74,9 +70,7 @@ const GET: u32 = 1;
 const GET_IN_PLACE: u32 = 2;
 const ATOMIC: u32 = 3;
 const PUT_FRAGMENT: u32 = 4;
-const SCATTER: u32 = 5;
-const GATHER: u32 = 6;
-const PUT_IN_PLACE: u32 = 7;
+const PUT_IN_PLACE: u32 = 5;
 const KIND_BITS: u32 = 3;
 
 /// What every request starts with. The low bits of `word` are its kind. The rest are its length, or
@@ -103,11 +97,6 @@ impl Request<'_> {
         head(if is_last { PUT } else { PUT_FRAGMENT }, len as u32, target)
     }
 
-    /// Appends a scatter without its bytes, which the caller packs behind it.
-    pub fn append_scatter_head(target: Target, blocks: Strided, frame: &mut Vec<u8>) {
-        append_strided(SCATTER, target, blocks, frame);
-    }
-
     #[inline]
     pub fn append(self, target: Target, frame: &mut Vec<u8>) {
         match self {
@@ -116,11 +105,6 @@ impl Request<'_> {
                 frame.extend_from_slice(&Self::put_head(target, bytes.len(), is_last));
                 frame.extend_from_slice(bytes);
             }
-            Self::Scatter(blocks, bytes) => {
-                Self::append_scatter_head(target, blocks, frame);
-                frame.extend_from_slice(bytes);
-            }
-            Self::Gather(blocks) => append_strided(GATHER, target, blocks, frame),
             Self::Get { len } => frame.extend_from_slice(&head(GET, len, target)),
             Self::GetInPlace { len } => frame.extend_from_slice(&head(GET_IN_PLACE, len, target)),
             Self::PutInPlace { len } => frame.extend_from_slice(&head(PUT_IN_PLACE, len, target)),
@@ -147,7 +131,6 @@ impl Request<'_> {
     pub fn extent(&self) -> usize {
         match *self {
             Self::Put(bytes) | Self::PutFragment(bytes) => bytes.len(),
-            Self::Scatter(blocks, _) | Self::Gather(blocks) => blocks.extent(),
             Self::Get { len } | Self::GetInPlace { len } | Self::PutInPlace { len } => len as usize,
             Self::Atomic(atomic) => atomic.width.bytes(),
         }
@@ -158,21 +141,6 @@ impl Request<'_> {
 fn head(kind: u32, detail: u32, target: Target) -> [u8; Request::HEAD] {
     let word = detail << KIND_BITS | kind;
     zerocopy::transmute!([u64::from(target.region) << 32 | u64::from(word), target.address])
-}
-
-/// A strided layout takes 12 bytes: the length of a block, and the stride.
-fn append_strided(kind: u32, target: Target, blocks: Strided, frame: &mut Vec<u8>) {
-    frame.extend_from_slice(&head(kind, blocks.size() as u32, target));
-    frame.extend_from_slice((blocks.block() as u32).as_bytes());
-    frame.extend_from_slice((blocks.stride() as u64).as_bytes());
-}
-
-fn read_strided(len: u32, input: &mut Reader) -> Result<Strided, Malformed> {
-    let (block, stride) = (input.field::<u32>()?, input.field::<u64>()?);
-    let count = len.checked_div(block).filter(|count| count * block == len);
-    count
-        .and_then(|count| Strided::new(count as usize, block as usize, stride as usize))
-        .ok_or(Malformed::Field("layout"))
 }
 
 /// A frame of requests, after its [`SenderId`].
@@ -205,11 +173,8 @@ impl<'a> Requests<'a> {
             GET_IN_PLACE => Request::GetInPlace { len: detail },
             ATOMIC => Request::Atomic(read_atomic(detail, input)?),
             PUT_FRAGMENT => Request::PutFragment(input.bytes(detail as usize)?),
-            SCATTER => {
-                Request::Scatter(read_strided(detail, input)?, input.bytes(detail as usize)?)
-            }
-            GATHER => Request::Gather(read_strided(detail, input)?),
-            PUT_IN_PLACE.. => Request::PutInPlace { len: detail },
+            PUT_IN_PLACE => Request::PutInPlace { len: detail },
+            _ => return Err(Malformed::Field("kind")),
         };
         Ok(Some((Target { region, address }, request)))
     }
@@ -298,7 +263,7 @@ pub struct CopyRequest {
 impl CopyRequest {
     pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
         let copy_request: Self = whole(frame)?;
-        let from_context = copy_request.sender.worker().index() < super::MAX_CONTEXTS;
+        let from_context = copy_request.sender.checked()?.worker() != super::WorkerId::SERVICE;
         (from_context && copy_request.inward <= 1)
             .then_some(copy_request)
             .ok_or(Malformed::Field("copy request"))

@@ -336,8 +336,6 @@ CASE(atomics_nbi) {
     FETCH_LATER(uint, unsigned, (unsigned *)(wide + 1));
 }
 
-CASE(team) { show("not implemented", shmem_team_n_pes(SHMEM_TEAM_WORLD)); }
-CASE(wait_any) { shmem_long_wait_until_any(symmetric(argument), 2, NULL, SHMEM_CMP_EQ, 0); }
 CASE(bad_signal) { shmem_putmem_signal(on_heap, in_data, 1, (uint64_t *)on_heap + 1, 1, 77, next); }
 #endif
 
@@ -418,6 +416,7 @@ CASE(bad) {
     if (!strcmp(argument, "pe")) shmem_long_p(word, 1, 77);
     if (!strcmp(argument, "negative")) shmem_long_atomic_fetch_add(word, 1, -5);
     if (!strcmp(argument, "comparison")) shmem_long_wait_until(word, 77, 1);
+    if (!strcmp(argument, "finalize")) MPI_Finalize();
     if (!strcmp(argument, "context")) shmem_ctx_long_p(NULL, word, 1, next);
     CHECK(false, "the call returned");
 }
@@ -430,7 +429,7 @@ static const struct test_case CASES[] = {
     ENTRY(polling),  ENTRY(pointer),  ENTRY(unattended), ENTRY(tests),       ENTRY(narrow),
     ENTRY(bad),      ENTRY(lock_tests), ENTRY(long_unattended), ENTRY(abandoned), ENTRY(long_fence),
 #ifdef SHMEM_SIGNAL_ADD
-    ENTRY(signals),  ENTRY(atomics_nbi), ENTRY(team),    ENTRY(wait_any),    ENTRY(bad_signal),
+    ENTRY(signals),  ENTRY(atomics_nbi), ENTRY(bad_signal),
 #endif
 };
 

@@ -102,8 +102,48 @@ CASE(late_threads) {
     MPI_Finalize();
 }
 
+/* A session has no closing barrier. The sender leaves with sends that it has completed, and one that it has freed. */
+CASE(late_receiver) {
+    enum { SENDS = 8, SIZE = 300000 };
+    static uint8_t bytes[SENDS][SIZE], last[8 * MIB];
+    MPI_Session session;
+    MPI_Request request;
+    MPI_Comm comm = open_session(&session, "MPI_THREAD_SINGLE");
+    MPI_Barrier(comm);
+    if (leads()) {
+        for (int i = 0; i < SENDS; i++) fill(bytes[i], SIZE, i), MPI_Send(bytes[i], SIZE / (i + 1), MPI_BYTE, partner(), 0, comm);
+        fill(last, sizeof last, 1);
+        MPI_Isend(last, sizeof last, MPI_BYTE, partner(), 0, comm, &request), MPI_Request_free(&request);
+    } else {
+        for (int i = 0; i < SENDS; i++) {
+            MPI_Recv(bytes[i], SIZE, MPI_BYTE, partner(), 0, comm, MPI_STATUS_IGNORE);
+            CHECK(holds(bytes[i], SIZE / (i + 1), i), "message %d", i);
+        }
+        pause_for(1.5);
+        MPI_Recv(last, sizeof last, MPI_BYTE, partner(), 0, comm, MPI_STATUS_IGNORE);
+        CHECK(holds(last, sizeof last, 1), "the freed send");
+    }
+    MPI_Comm_free(&comm);
+    MPI_Session_finalize(&session);
+}
+
+/* The root of some broadcasts has ended before the others take them, and so gets none of their credits. */
+CASE(root_leaves) {
+    MPI_Session session;
+    MPI_Comm comm = open_session(&session, "MPI_THREAD_SINGLE");
+    for (int round = 0; round < 8; round++) {
+        int value = rank ? -1 : round;
+        MPI_Bcast(&value, 1, MPI_INT, 0, comm);
+        CHECK(value == round, "%d", value);
+        if (rank) pause_for(round ? 0.01 : 0.5), MPI_Iprobe(0, 0, comm, &value, MPI_STATUS_IGNORE);
+    }
+    MPI_Comm_free(&comm);
+    MPI_Session_finalize(&session);
+}
+
 int main(int argc, char **argv) {
-    static const struct test_case cases[] = {{"in_turn", in_turn}, {"late_threads", late_threads}};
+    static const struct test_case cases[] = {{"in_turn", in_turn}, {"late_threads", late_threads}, {"late_receiver", late_receiver},
+                                             {"root_leaves", root_leaves}};
     CHECK(argc == 2, "name one case");
     run_case(argv[1], cases, COUNT(cases));
     if (rank == 0) printf("ok %s\n", argv[1]);

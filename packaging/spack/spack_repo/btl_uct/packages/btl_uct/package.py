@@ -16,7 +16,7 @@ from spack_repo.builtin.build_systems.generic import Package
 
 
 class BtlUct(Package):
-    """A replacement for Open MPI's UCT BTL."""
+    """A faster transport for Open MPI."""
 
     git = Path(__file__).resolve().parents[6].as_uri()
 
@@ -49,16 +49,13 @@ class BtlUct(Package):
                 "install",
                 f"OMPI={openmpi.spec.version.up_to(2)}",
                 f"OMPI_HEADERS={openmpi.stage.source_path}",
-                f"DESTDIR={prefix}",
-                "COMPONENT_DIR=/lib",
+                f"PREFIX={prefix}",
+                "DESTDIR=/",  # A build host may not run jobs.
             )
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
-        path = "OMPI_MCA_mca_base_component_path"
-        env.prepend_path(path, self.prefix.lib)
+        path = "OMPI_MCA_opal_mca_base_component_path"
+        env.prepend_path(path, self.prefix.lib.join("btl-uct"))
         env.append_path(path, "SYSTEM_DEFAULT")
         env.append_path(path, "USER_DEFAULT")
-        if self.spec.satisfies("^openmpi@5:"):
-            env.prepend_path("LD_PRELOAD", self.prefix.lib.join("libbtl_uct_preload.so"))
-            env.append_path("OMPI_MCA_mca_base_env_list", "LD_PRELOAD", separator=";")
-            env.set("PMIX_MCA_mca_base_component_path", ":")
+        env.set("OMPI_MCA_btl_uct_stack", "all")
