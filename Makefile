@@ -35,7 +35,7 @@ MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-verbs \
+.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-failover test-verbs \
 	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts checkers
 
 help: ## List the targets
@@ -98,6 +98,9 @@ lint: toolchain ## Check the Rust, C, shell and Python
 
 test-mpi: hosts plugins ## Run tests/mpi on every host
 	$(PYTHON) -m pytest tests/mpi
+
+test-failover: hosts plugins ## Cut a NIC 200 times, and a TCP interface as often
+	CUTS=200 $(PYTHON) -m pytest tests/mpi/test_failover.py
 
 test-verbs: hosts plugins ## Run all of tests/verbs, over Soft-RoCE in a guest
 	@$(NEED) guest

@@ -49,12 +49,12 @@ def _layer(library: str, function: str) -> str | None:
         return "UCT"
     if name.startswith(("libmpi", "libopen-", "libpmix", "libevent", "mca_")):
         return "Open MPI"
-    return None if name == "counted" else "libc"
+    return None if name in ("counted", "connectx") else "libc"
 
 
 def _parse(profile: Path) -> Cost:
     instructions, allocations, bus_events = Counter[str](), Counter[str](), Counter[str]()
-    names = {"ob": "", "fn": "", "cfn": ""}
+    names = {"ob": "", "fn": "", "cfn": "", "cob": ""}
     lines = iter(profile.read_text(errors="replace").splitlines())
     for line in lines:
         key, _, value = line.partition("=")
@@ -62,7 +62,10 @@ def _parse(profile: Path) -> Cost:
         if key in names:
             names[key] = value
         elif key == "calls":
-            next(lines)  # The callee's inclusive cost, which its own entry counts.
+            inclusive = int(next(lines).split()[1])  # The callee's own entry counts it.
+            if Path(names["ob"]).name == "connectx" and "/libc." in names["cob"]:
+                instructions["libc"] -= inclusive
+            names["cob"] = ""
             if layer and _ALLOCATOR.fullmatch(names["cfn"]):
                 allocations[layer] += int(value.split()[0])
         elif layer and line[:1].isdigit():
@@ -93,7 +96,8 @@ def count(job: Job, keep: Path | None = None, call: str = "MPI_Send") -> dict[st
             for side, profile in profiles.items():
                 keep.with_suffix(f".{side}").write_bytes(profile.read_bytes())
         costs = {side: _parse(profile) for side, profile in profiles.items()}
-    if not all(cost.instructions["BTL"] for cost in costs.values()):
+    working = SIDES if "end" in call else SIDES[:1]
+    if not all(costs[side].instructions["BTL"] for side in working):
         raise RigError(f"no instruction ran in a UCT BTL:\n{result}")
     return costs
 

@@ -18,7 +18,7 @@ typedef struct opal_proc_t opal_proc_t;
 // Room for the list item at the start of a descriptor, in any build. Open MPI never touches it.
 #define BTL_UCT_DESCRIPTOR_PREFIX 128
 
-#define BTL_UCT_PARAMETERS 15
+#define BTL_UCT_PARAMETERS 16
 
 #define BTL_UCT_SUCCESS 0
 
@@ -270,6 +270,7 @@ struct btl_uct_job {
   const char *component_name;
   uint32_t ranks;
   uint32_t local_ranks;
+  uint32_t local_rank;
   bool threads;
 };
 

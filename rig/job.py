@@ -36,10 +36,12 @@ class Fabric(StrEnum):
     """Two hosts with the simulated ConnectX NIC of rig/connectx, where nic.h has its knobs."""
     RC = "rc_mlx5"
     """The same, with a transport whose endpoints need connection requests."""
+    SRD = "srd"
+    """The same with EFA's transport, which keeps no order and has no atomics."""
 
     @property
     def has_nic(self) -> bool:
-        return self in (Fabric.DC, Fabric.RC)
+        return self in (Fabric.DC, Fabric.RC, Fabric.SRD)
 
     @property
     def spans_hosts(self) -> bool:

@@ -6,7 +6,7 @@ mod hardware;
 mod seeded;
 
 use btl_uct::mem::Width;
-use btl_uct::proto::select::{Atomics, Error, Filter, Limits, Lists, Plan, Route};
+use btl_uct::proto::select::{Atomics, Error, Filter, Limits, Lists, Plan, Rail, Route};
 use btl_uct::proto::wire::{Class, LanePair, MAX_LANES, MAX_RAILS, Roles};
 use hardware::{MLX5, MLX5_WITHOUT_DC, Node, Rank, VERBS, caps, lists};
 
@@ -383,7 +383,7 @@ mod plan {
     #[test]
     fn dc_needs_no_other_lane_and_no_loser_is_opened() {
         let (filter, mut opened) = (Filter::new(&lists("mlx5_0", "")).unwrap(), Vec::new());
-        let plan = Plan::new(&filter, &connectx(1).offers, |offer| {
+        let plan = Plan::new(&filter, &connectx(1).offers, 0, |offer| {
             opened.push(offer.label());
             Ok(caps(&offer.resource.transport))
         });
@@ -495,7 +495,7 @@ mod route {
         let there = Node::new(2).with_nic("rocep1", VERBS).with_nic("rocep2", VERBS).rank();
         let rails = here.route(&there).unwrap().rails.into_iter().flatten();
         let rails: Vec<_> =
-            rails.map(|(pair, slot)| (devices(&here, &there, pair), slot)).collect();
+            rails.map(|rail| (devices(&here, &there, rail.lanes), rail.key_slot)).collect();
         assert_eq!(rails, [(["rxe0:1", "rocep1:1"], 0), (["rxe1:1", "rocep2:1"], 1)]);
     }
 
@@ -643,14 +643,14 @@ mod properties {
                 (route.in_place.then_some(route.messages), Roles::IN_PLACE),
                 (atomics, Roles::ATOMICS),
             ];
-            let rails = route.rails.map(|rail| (rail.map(|(pair, _)| pair), Roles::RDMA));
+            let rails = route.rails.map(|rail| (rail.map(|rail| rail.lanes), Roles::RDMA));
             for (pair, role) in uses.into_iter().chain(rails).filter_map(|(pair, role)| Some((pair?, role))) {
                 let (near, far) = (here.lane(pair.local), there.lane(pair.remote));
                 prop_assert!(reaches(pair) && near.transport == far.transport);
                 prop_assert!((near.roles & far.roles).contains(role));
                 prop_assert!(route.wireup.is_some() || caps(&near.transport).connects_to_iface);
             }
-            for (pair, slot) in route.rails.into_iter().flatten() {
+            for Rail { lanes: pair, key_slot: slot, .. } in route.rails.into_iter().flatten() {
                 prop_assert_eq!(there.lane(pair.remote).key_slot, Some(slot));
                 prop_assert_ne!(here.plan.lanes[usize::from(route.messages.local)].class, Class::Shared);
             }

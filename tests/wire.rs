@@ -40,8 +40,13 @@ mod values {
     }
 
     fn address() -> impl Strategy<Value = IfaceAddress> {
-        (bytes(8), bytes(8), IfaceAddress::MIN_FRAME as u32..)
-            .prop_map(|(device, iface, frame_limit)| IfaceAddress { device, iface, frame_limit })
+        (bytes(8), prop_oneof![bytes(2), bytes(200)], IfaceAddress::MIN_FRAME as u32.., 0..3u64)
+            .prop_map(|(device, iface, frame_limit, token)| IfaceAddress {
+                device,
+                iface,
+                frame_limit,
+                token,
+            })
     }
 
     fn interface(bits: u128, other: u128) -> IpInterface {
@@ -67,6 +72,7 @@ mod values {
                     roles,
                     geometry,
                     realm: geometry[1].into(),
+                    gigabits: geometry[0] as u16,
                     ip: subnet.map(|(bits, prefix)| interface(bits, prefix)),
                     key_slot: roles.contains(Roles::RDMA).then_some(slot),
                     first,
@@ -415,8 +421,11 @@ mod meaning {
 
     #[test]
     fn a_handle_has_only_the_keys_in_its_mask_and_its_array() {
-        let handle =
-            Handle { key_mask: !0b101, keys: [0, 1, 2, 3].map(|n| [n; 8]), ..Handle::default() };
+        let handle = Handle {
+            key_mask: !0b101,
+            keys: std::array::from_fn(|n| [n as u8; 8]),
+            ..Handle::default()
+        };
         let keys: Vec<_> = (0..=255).filter_map(|slot| handle.key(slot)).collect();
         assert_eq!(keys, [[1; 8], [3; 8]]);
     }

@@ -65,6 +65,7 @@ static struct btl_uct_job describe_job(bool threads)
         .host_components = host.opal_install_dirs->opallibdir,
         .ranks = modex_job_size(),
         .local_ranks = host.opal_process_info->num_local_peers + 1,
+        .local_rank = host.opal_process_info->my_local_rank,
         .threads = threads || *host.opal_uses_threads,
     };
 }

@@ -8,7 +8,7 @@
 
 enum { SEND_QUEUE = 128 };
 
-static double now(void)
+double now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -37,6 +37,15 @@ static bool has_resources(struct endpoint *ep)
     return (ep->has_dci || ep->iface->free_dcis) && ep->queued < SEND_QUEUE && has_credit(ep);
 }
 
+static void ask_for_credit(struct endpoint *ep)
+{
+    struct work *request = work_new(ep, SEND, NULL);
+    request->frame.asker = ep->iface->port->id;
+    request->frame.endpoint = ep->number;
+    ep->has_asked = true;
+    endpoint_post(ep, request);
+}
+
 ucs_status_t endpoint_admit(struct endpoint *ep, bool is_message)
 {
     struct iface *iface = ep->iface;
@@ -47,6 +56,14 @@ ucs_status_t endpoint_admit(struct endpoint *ep, bool is_message)
     if ((ep->pending && !iface->is_dispatching) || rand_r(&iface->seed) % 100 < iface->refuse) {
         counts.refusals++;
         return UCS_ERR_NO_RESOURCE;
+    }
+    /* On srd a fence waits for all that is queued, and an access for the peer to have heard of the endpoint. */
+    if (iface->transport == SRD) {
+        if ((ep->is_fenced && ep->queued) || ep->queued >= SEND_QUEUE || !(is_message || has_credit(ep))) {
+            return UCS_ERR_NO_RESOURCE;
+        }
+        ep->is_fenced = false;
+        return UCS_OK;
     }
     /* As in UCX, the initiator is taken first, and is kept if the window then refuses. */
     if (iface->transport == DC && !ep->has_dci) {
@@ -61,11 +78,7 @@ ucs_status_t endpoint_admit(struct endpoint *ep, bool is_message)
         return UCS_ERR_NO_RESOURCE;
     }
     if (is_message && --ep->window <= iface->window / 4 && !ep->has_asked) {
-        struct work *request = work_new(ep, SEND, NULL);
-        request->frame.asker = iface->port->id;
-        request->frame.endpoint = ep->number;
-        ep->has_asked = true;
-        endpoint_post(ep, request);
+        ask_for_credit(ep);
     }
     counts.empty_windows += is_message && ep->window == 0;
     return UCS_OK;
@@ -85,7 +98,7 @@ struct work *work_new(struct endpoint *ep, enum kind kind, uct_completion_t *com
     return work;
 }
 
-static void *local_bytes(struct endpoint *ep, struct work *work)
+void *local_bytes(struct endpoint *ep, struct work *work)
 {
     const uct_iov_t *iov = &work->iov;
     RULE(!iov->length || region_is_ours((uct_rkey_t) iov->memh, ep->iface->device - devices, iov->buffer, iov->length),
@@ -117,22 +130,26 @@ static bool land(struct endpoint *ep, struct work *end)
     return true;
 }
 
-/* Returns false if the operation must be tried again. */
-static bool transmit(struct endpoint *ep, struct work *work)
+bool endpoint_transmit(struct endpoint *ep, struct work *work)
 {
     if (!is_answered(ep)) {
         return note_answer(ep, false);
     }
-    if (work->is_fenced && !land(ep, work)) {
+    if (work->is_fenced && !ep->iface->has_weak_fence && !land(ep, work)) {
         return false;
     }
     void *bytes = local_bytes(ep, work);
     switch (work->kind) {
     case SEND:
         memmove(work->frame.bytes + work->frame.len - work->iov.length, bytes, work->iov.length);
+        if (!work->frame.asker) {
+            record(&work->frame);
+        }
         bool is_ready = port_deliver(ep->peer, &work->frame);
         counts.not_ready += !is_ready;
         return note_answer(ep, true) && is_ready;
+    case PUT:
+        return ep->iface->transport != SRD || note_answer(ep, remote_copy(true, bytes, work->address, work->len, work->key));
     case GET:
         return note_answer(ep, remote_copy(false, bytes, work->address, work->len, work->key));
     case ATOMIC:
@@ -144,7 +161,7 @@ static bool transmit(struct endpoint *ep, struct work *work)
 
 static void send_queued(struct endpoint *ep)
 {
-    while (ep->unsent && transmit(ep, ep->unsent)) {
+    while (ep->unsent && endpoint_transmit(ep, ep->unsent)) {
         ep->unsent = STAILQ_NEXT(ep->unsent, link);
     }
 }
@@ -157,6 +174,11 @@ void endpoint_post(struct endpoint *ep, struct work *work)
     }
     STAILQ_INSERT_TAIL(&ep->work, work, link);
     ep->queued++;
+    counts.fenced_posts += ep->iface->is_serialized;
+    count_post(ep->iface->device);
+    if (ep->iface->transport == SRD) {
+        return;
+    }
     ep->unlanded = ep->unlanded ? ep->unlanded : work;
     if (!ep->unsent) {
         ep->unsent = work;
@@ -166,14 +188,17 @@ void endpoint_post(struct endpoint *ep, struct work *work)
 
 void endpoint_drain(struct endpoint *ep)
 {
+    if (ep->iface->transport == SRD) {
+        srd_progress(ep, false);
+    }
     send_queued(ep);
     land(ep, ep->unsent);
 }
 
-static void complete_first(struct endpoint *ep, ucs_status_t status)
+void endpoint_complete(struct endpoint *ep, struct work *done, ucs_status_t status)
 {
-    struct work *work = STAILQ_FIRST(&ep->work);
-    STAILQ_REMOVE_HEAD(&ep->work, link);
+    STAILQ_REMOVE(&ep->work, done, work, link);
+    struct work *work = done;
     ep->iface->completions++;
     if (--ep->queued == 0) {
         give_back_dci(ep);
@@ -196,10 +221,16 @@ static void complete_first(struct endpoint *ep, ucs_status_t status)
 static void fail_all(struct endpoint *ep, ucs_status_t status)
 {
     ep->has_failed = true;
-    ep->unsent = ep->unlanded = NULL;
-    while (ep->queued) {
-        complete_first(ep, status);
+    bool is_sent = true, has_landed = true;
+    for (struct work *work; (work = STAILQ_FIRST(&ep->work));) {
+        is_sent = ep->iface->transport == SRD ? work->has_left : is_sent && work != ep->unsent;
+        has_landed = ep->iface->transport == SRD ? work->has_left : has_landed && work != ep->unlanded;
+        if (status == UCS_ERR_IO_ERROR && (work->kind == PUT ? !has_landed : work->kind == SEND && !is_sent)) {
+            linger(ep, work);
+        }
+        endpoint_complete(ep, work, status);
     }
+    ep->unsent = ep->unlanded = NULL;
     give_back_dci(ep);
 }
 
@@ -275,15 +306,20 @@ static unsigned dispatch_pending(struct endpoint *ep)
 unsigned endpoint_progress(struct endpoint *ep)
 {
     struct iface *iface = ep->iface;
-    unsigned count = 0;
+    unsigned count = iface->transport == SRD ? srd_progress(ep, true) : 0;
     send_queued(ep);
-    for (struct work *first; (first = STAILQ_FIRST(&ep->work)) != ep->unsent && first->due <= iface->polls; count++) {
+    /* A lost device hears no acknowledgement, not even of what has arrived. */
+    bool hears = iface->transport != SRD && !iface->device->is_down;
+    if (iface->device->is_down && ep->queued) {
+        note_answer(ep, false);
+    }
+    for (struct work *first; hears && (first = STAILQ_FIRST(&ep->work)) != ep->unsent && first->due <= iface->polls; count++) {
         if (ep->unlanded == first && !land(ep, STAILQ_NEXT(first, link))) {
             break;
         }
-        complete_first(ep, UCS_OK);
+        endpoint_complete(ep, first, UCS_OK);
     }
-    if (!ep->has_failed && ep->silent_since && now() - ep->silent_since > RETRY_SECONDS) {
+    if (!ep->has_failed && ep->silent_since && now() - ep->silent_since > iface->retry * 1e-3) {
         ucs_status_t status = iface->device->is_down ? UCS_ERR_IO_ERROR : UCS_ERR_ENDPOINT_TIMEOUT;
         fail_all(ep, status);
         RULE(iface->on_error, "an interface whose peer may fail has an error handler");
@@ -311,6 +347,7 @@ static ucs_status_t flush(uct_ep_h any, unsigned flags, uct_completion_t *comple
     if (ep->pending && !ep->iface->is_dispatching) {
         return UCS_ERR_NO_RESOURCE;
     }
+    NEED(!completion || ep->iface->transport != SRD);
     if (ep->queued && completion) {
         endpoint_post(ep, work_new(ep, FLUSH, completion));
     }
@@ -339,11 +376,14 @@ static ucs_status_t create(const uct_ep_params_t *params, uct_ep_h *made)
         .iface = iface,
         .number = iface->endpoints_made++,
         .peer = is_addressed ? port_at(params->iface_addr) : NULL,
-        .window = iface->window,
+        .window = iface->transport == SRD ? 0 : iface->window,
         .pending_end = &ep->pending,
     };
     STAILQ_INIT(&ep->work);
     TAILQ_INSERT_TAIL(&iface->endpoints, ep, link);
+    if (iface->transport == SRD) {
+        ask_for_credit(ep);
+    }
     *made = &ep->super;
     return UCS_OK;
 }

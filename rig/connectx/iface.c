@@ -10,6 +10,7 @@ const struct limits LIMITS[] = {
     [DC] = {2046, SEGMENT - 2, 138, 2048, 65, 1 << 30},
     [RC] = {2046, SEGMENT - 2, 186, 2048, 65, 1 << 30},
     [UD] = {180, 4088, 132, 0, 0, 0},
+    [SRD] = {21, 4085, 4085, 0, 0, 1 << 30},
 };
 
 struct owed_grant {
@@ -46,10 +47,8 @@ static void *run_nic(void *unused)
         struct iface *iface;
         pthread_mutex_lock(&open_lock);
         LIST_FOREACH (iface, &open_ifaces, link) {
-            char path[64];
             struct endpoint *ep;
-            sprintf(path, FOLDER "/mlx5_%d.down", (int) (iface->device - devices));
-            iface->device->is_down |= access(path, F_OK) == 0;
+            is_lost(iface->device);
             if (pthread_mutex_trylock(&iface->lock) == 0) {
                 TAILQ_FOREACH (ep, &iface->endpoints, link) {
                     endpoint_drain(ep);
@@ -58,6 +57,7 @@ static void *run_nic(void *unused)
             }
         }
         pthread_mutex_unlock(&open_lock);
+        deliver_lingering();
     }
     return unused;
 }
@@ -127,8 +127,29 @@ static void enable_progress(uct_iface_h any, unsigned flags)
 {
     struct iface *iface = (struct iface *) any;
     RULE(flags & (UCT_PROGRESS_SEND | UCT_PROGRESS_RECV), "progress is enabled for sending or receiving");
+    replay(iface->port);
     REAL(uct_worker_progress_register_safe)(iface->worker, (ucs_callback_t) progress, iface, UCS_CALLBACKQ_FLAG_FAST,
                                             &iface->progress_id);
+}
+
+static void disable_progress(uct_iface_h any, unsigned flags __attribute__((unused)))
+{
+    struct iface *iface = (struct iface *) any;
+    REAL(uct_worker_progress_unregister_safe)(iface->worker, &iface->progress_id);
+}
+
+static ucs_status_t flush(uct_iface_h any, unsigned flags __attribute__((unused)), uct_completion_t *completion)
+{
+    struct iface *iface = (struct iface *) any;
+    struct endpoint *ep;
+    ENTER(iface);
+    NEED(!completion);
+    TAILQ_FOREACH (ep, &iface->endpoints, link) {
+        if (ep->queued) {
+            return UCS_INPROGRESS;
+        }
+    }
+    return UCS_OK;
 }
 
 static ucs_status_t get_event_fd(uct_iface_h any, int *fd)
@@ -158,7 +179,7 @@ static ucs_status_t query(uct_iface_h any, uct_iface_attr_t *attr)
         .cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY | UCT_IFACE_FLAG_PENDING
                      | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE
                      | (transport == RC ? UCT_IFACE_FLAG_CONNECT_TO_EP : UCT_IFACE_FLAG_CONNECT_TO_IFACE),
-        .cap.event_flags = UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD,
+        .cap.event_flags = transport == SRD ? 0 : UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD,
         .cap.am = {.max_short = limits->am_short,
                    .max_bcopy = limits->am_bcopy,
                    .max_zcopy = limits->am_bcopy,
@@ -168,7 +189,7 @@ static ucs_status_t query(uct_iface_h any, uct_iface_attr_t *attr)
         .iface_addr_len = sizeof(port_id),
         .ep_addr_len = transport == RC ? sizeof(port_id) + sizeof(uint32_t) : 0,
         .latency.c = transport == RC ? 600e-9 : 660e-9,
-        .bandwidth.shared = 24e9,
+        .bandwidth.shared = is_marked("NIC_SLOW", ((struct iface *) any)->device) ? 3e9 : 24e9,
     };
     if (transport != UD) {
         attr->cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY
@@ -179,6 +200,14 @@ static ucs_status_t query(uct_iface_h any, uct_iface_attr_t *attr)
         attr->cap.put.max_iov = attr->cap.get.max_iov = 1;
         attr->cap.get.min_zcopy = limits->get_zcopy_from;
         attr->cap.atomic32.fop_flags = attr->cap.atomic64.fop_flags = (1 << UCT_ATOMIC_OP_LAST) - 1;
+    }
+    if (transport == SRD) {
+        attr->cap.flags &= ~(UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_ATOMIC_DEVICE);
+        attr->cap.atomic32.fop_flags = attr->cap.atomic64.fop_flags = 0;
+        attr->cap.put.max_bcopy = attr->cap.get.max_bcopy = 4096;
+    }
+    if (knob("NIC_READ_ONLY", 0)) {
+        attr->cap.flags &= ~(UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY);
     }
     return UCS_OK;
 }
@@ -237,10 +266,16 @@ ucs_status_t iface_open(struct device *device, uct_worker_h worker, const uct_if
     static atomic_uint opened;
     const char *name = params->mode.device.tl_name;
     bool handles_errors = params->field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER;
+    RULE(strcmp(name, "rc_gda"), "rc_gda, which makes a CUDA context, is not opened");
+    if (is_marked("NIC_NO_QUEUES", device)) {
+        return UCS_ERR_IO_ERROR;
+    }
     struct iface *iface = malloc(sizeof *iface);
     *iface = (struct iface){
         .super.ops = {.iface_progress = progress,
                       .iface_progress_enable = enable_progress,
+                      .iface_progress_disable = disable_progress,
+                      .iface_flush = flush,
                       .iface_event_fd_get = get_event_fd,
                       .iface_event_arm = arm,
                       .iface_close = close_iface,
@@ -248,12 +283,15 @@ ucs_status_t iface_open(struct device *device, uct_worker_h worker, const uct_if
                       .iface_get_device_address = get_device_address,
                       .iface_get_address = get_address,
                       .iface_is_reachable = is_reachable},
-        .transport = name[0] == 'd' ? DC : name[0] == 'r' ? RC : UD,
+        .transport = name[0] == 'd' ? DC : name[0] == 'r' ? RC : name[0] == 's' ? SRD : UD,
         .device = device,
         .window = config->queue_len < WINDOW ? config->queue_len : WINDOW,
         .free_dcis = knob("NIC_DCIS", 8),
         .delay = knob("NIC_DELAY", 20),
         .refuse = knob("NIC_REFUSE", 0),
+        .retry = knob("NIC_RETRY", 2000),
+        .has_weak_fence = knob("NIC_WEAK_FENCE", 0) && !config->places_in_order,
+        .is_serialized = is_serialized(worker),
         .seed = knob("NIC_SEED", 1) * 1000003u + knob("OMPI_COMM_WORLD_RANK", 0) * 1009u + opened++,
         .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .worker = worker,
@@ -266,6 +304,7 @@ ucs_status_t iface_open(struct device *device, uct_worker_h worker, const uct_if
     endpoint_operations(&iface->super.ops);
     transfer_operations(&iface->super.ops);
     device->ifaces++;
+    counts.queue_entries += iface->transport == UD ? 0 : config->queue_len;
 
     pthread_once(&once, start_nic);
     pthread_mutex_lock(&open_lock);

@@ -4,15 +4,29 @@
  * All ranks must share a PID namespace and FOLDER: receive queues and keys are files there, and puts,
  * gets and atomics are process_vm_writev and process_vm_readv.
  *
- *   NIC_TRANSPORT  dc_mlx5 or rc_mlx5; each device also has ud_mlx5, for connection requests
- *   NIC_DEVICES    how many devices (1)
+ *   NIC_TRANSPORT  dc_mlx5, rc_mlx5, or EFA's srd; each device also has ud_mlx5, for connection requests
+ *   NIC_DEVICES    how many devices (1), and NIC_FIRST the number of the first (0)
  *   NIC_DCIS       the initiators that a dc interface shares among its endpoints (8)
  *   NIC_DELAY      the most polls before an operation completes (20)
  *   NIC_TICK       the microseconds after which it goes on without being polled (2000)
+ *   NIC_RETRY      the milliseconds for which it sends again before it gives a peer up (2000; a real one takes 8 s)
  *   NIC_REFUSE     the percentage of operations that are refused for no reason (0)
  *   NIC_SEED       for delays and refusals (1)
+ *   NIC_WEAK_FENCE if 1, a fence holds nothing back unless DDP_ENABLE is n, as in UCX 1.18 to 1.21
+ *   NIC_READ_ONLY  if 1, there are no puts, as on the first EFA devices
+ *   NIC_MODULES    if 1, UCT also lists xpmem and knem, whose devices refuse to open, and rc_gda, which must not be
+ *   NIC_RECORD     a file that gets the first frames which the job sends, and NIC_REPLAY one whose frames it receives
  *
- * A device is lost once FOLDER has a file such as mlx5_0.down. */
+ * These have a bit for each device:
+ *
+ *   NIC_SLOW       25 Gb/s in place of 200
+ *   NIC_FAR        attached to none of the machine's cores
+ *   NIC_DOWN       its port is down
+ *   NIC_BROKEN     its domain does not open; NIC_NO_QUEUES: its interfaces do not
+ *   NIC_CUT        lost once a process has posted NIC_CUT_AFTER operations on it
+ *
+ * A device is also lost once FOLDER has a file such as mlx5_0.down. What was under way then may have arrived, or
+ * may arrive NIC_LINGER milliseconds after its failure has been reported (up to 40, by the seed). */
 #pragma once
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -34,17 +48,16 @@
 /* Only UCT's own names are exported. */
 #pragma GCC visibility push(hidden)
 
-enum { DEVICES = 8, ENDPOINTS = 4096, SEGMENT = 8256 };
-/* How long a NIC sends again before it gives a peer up. A real one takes about 8 s. */
-enum { RETRY_SECONDS = 2 };
+enum { DEVICES = 10, ENDPOINTS = 4096, SEGMENT = 8256 };
 
-enum transport { DC, RC, UD };
+enum transport { DC, RC, UD, SRD };
 
 /* domain.c: the component, its devices and their registrations */
 
 #define COUNTERS(X) \
     X(frames) X(puts) X(gets) X(atomics) X(refusals) X(not_ready) X(grants) X(dci_waits) X(joins) \
-    X(registrations) X(empty_windows)
+    X(registrations) X(empty_windows) X(atomic_keys) X(writable_bytes) X(overtaken) X(fenced_posts) \
+    X(late_frames) X(late_writes) X(refused_late_writes) X(replayed) X(queue_entries)
 #define FIELD(name) atomic_long name;
 extern struct counts {
     COUNTERS(FIELD)
@@ -53,15 +66,19 @@ extern struct counts {
 struct device {
     atomic_int opened, ifaces, regions;
     atomic_bool is_down;
+    atomic_long posts, frames, bytes;
 };
 extern struct device devices[DEVICES];
 
 struct config {
     int queue_len;
+    bool places_in_order;
 };
 
 _Noreturn void stop(const char *kind, const char *what);
 int knob(const char *name, int otherwise);
+bool is_marked(const char *name, const struct device *device);
+bool is_serialized(uct_worker_h worker);
 struct device *device_of(uct_md_h md);
 
 /* wire.c: what processes share */
@@ -99,11 +116,12 @@ bool port_deliver(struct port *port, const struct frame *frame);
 void port_wake(struct port *port);
 
 /* A key is also the registration's memory handle. */
-uct_rkey_t region_add(int device, void *start, size_t len);
+uct_rkey_t region_add(int device, void *start, size_t len, unsigned access);
+unsigned region_access(uct_rkey_t key);
 void region_remove(uct_rkey_t key);
 bool region_is_ours(uct_rkey_t key, int device, const void *start, size_t len);
 
-/* These return false if the key's process has ended. */
+/* These return false if the key's process has ended, or if its device is lost and it has been revoked. */
 bool remote_copy(bool is_write, void *local, uint64_t address, size_t len, uct_rkey_t key);
 bool remote_atomic(uct_atomic_op_t code, size_t len, uint64_t operand, uint64_t expected, uint64_t address,
                    uct_rkey_t key, void *old);
@@ -118,7 +136,8 @@ struct iface {
     enum transport transport;
     struct device *device;
     struct port *port;
-    int event_fd, window, free_dcis, delay, refuse;
+    int event_fd, window, free_dcis, delay, refuse, retry;
+    bool has_weak_fence, is_serialized;
     unsigned seed;
     uint32_t endpoints_made;
     long polls, completions;
@@ -156,7 +175,7 @@ enum kind { SEND, PUT, GET, ATOMIC, FLUSH };
 struct work {
     enum kind kind;
     long due;
-    bool is_fenced;
+    bool is_fenced, has_left;
     uct_completion_t *completion;
     /* The caller's buffer, if the operation is zero-copy. */
     uct_iov_t iov;
@@ -197,6 +216,27 @@ void endpoint_post(struct endpoint *ep, struct work *work);
 void endpoint_drain(struct endpoint *ep);
 /* What it does when polled: completions, failure, and pending requests. */
 unsigned endpoint_progress(struct endpoint *ep);
+
+/* Returns false if the operation must be tried again. */
+bool endpoint_transmit(struct endpoint *ep, struct work *work);
+void endpoint_complete(struct endpoint *ep, struct work *work, ucs_status_t status);
+void *local_bytes(struct endpoint *ep, struct work *work);
+double now(void);
+
+/* srd.c */
+
+/* Without `is_polled`, all that is queued leaves, and nothing completes. */
+unsigned srd_progress(struct endpoint *ep, bool is_polled);
+
+/* faults.c */
+
+bool is_lost(struct device *device);
+void count_post(struct device *device);
+/* Takes a put or a frame that its failed endpoint has not delivered. */
+void linger(struct endpoint *ep, struct work *work);
+void deliver_lingering(void);
+void record(const struct frame *frame);
+void replay(struct port *port);
 
 /* operations.c */
 

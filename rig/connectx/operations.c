@@ -15,6 +15,11 @@
     }                                                                                            \
     struct work *work = work_new(ep, kind, completion)
 
+static size_t bcopy_limit(const struct endpoint *ep)
+{
+    return ep->iface->transport == SRD ? 4096 : SEGMENT;
+}
+
 static void take_iov(struct work *work, const uct_iov_t *iov, size_t count)
 {
     RULE(count == 1, "an operation has at most max_iov parts");
@@ -28,6 +33,7 @@ static void post_frame(struct endpoint *ep, struct work *work, uint8_t id, size_
     work->frame.id = id;
     work->frame.len = len;
     counts.frames++;
+    ep->iface->device->frames += ep->iface->transport != UD;
     endpoint_post(ep, work);
 }
 
@@ -35,6 +41,7 @@ static void post_access(struct endpoint *ep, struct work *work, uint64_t address
 {
     work->address = address;
     work->key = key;
+    ep->iface->device->bytes += work->len;
     ++*(work->kind == PUT ? &counts.puts : work->kind == GET ? &counts.gets : &counts.atomics);
     endpoint_post(ep, work);
 }
@@ -72,7 +79,7 @@ static ucs_status_t am_zcopy(uct_ep_h any, uint8_t id, const void *header, unsig
 static ucs_status_t put_short(uct_ep_h any, const void *bytes, unsigned len, uint64_t address, uct_rkey_t key)
 {
     BEGIN(any, PUT, NULL);
-    RULE(len <= limits->put_short, "a short put fits max_short");
+    RULE(ep->iface->transport != SRD && len <= limits->put_short, "a short put fits max_short");
     memcpy(work->frame.bytes, bytes, work->len = len);
     post_access(ep, work, address, key);
     return UCS_OK;
@@ -82,7 +89,7 @@ static ssize_t put_bcopy(uct_ep_h any, uct_pack_callback_t pack, void *arg, uint
 {
     BEGIN(any, PUT, NULL);
     size_t len = work->len = pack(work->frame.bytes, arg);
-    RULE(len <= SEGMENT, "a packed put fits max_bcopy");
+    RULE(len <= bcopy_limit(ep), "a packed put fits max_bcopy");
     post_access(ep, work, address, key);
     return len;
 }
@@ -101,7 +108,7 @@ static ucs_status_t get_bcopy(uct_ep_h any, uct_unpack_callback_t unpack, void *
                               uct_rkey_t key, uct_completion_t *completion)
 {
     BEGIN(any, GET, completion);
-    RULE(len <= SEGMENT, "a buffered get fits max_bcopy");
+    RULE(len <= bcopy_limit(ep), "a buffered get fits max_bcopy");
     work->len = len;
     work->unpack = unpack;
     work->result = arg;
@@ -129,6 +136,7 @@ static ucs_status_t atomic(uct_ep_h any, uct_atomic_op_t code, size_t len, uint6
                            uint64_t address, uct_rkey_t key, void *result, uct_completion_t *completion)
 {
     BEGIN(any, ATOMIC, completion);
+    RULE(ep->iface->transport != SRD, "srd has no atomics");
     RULE(completion, "a fetching atomic has a completion");
     RULE(address % len == 0, "an atomic is aligned");
     work->code = code;

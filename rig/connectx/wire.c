@@ -119,8 +119,10 @@ void port_wake(struct port *port)
 
 struct region {
     _Atomic uct_rkey_t key;
+    atomic_int users;
     pid_t owner;
     int device;
+    unsigned access;
     uint64_t start, end;
 };
 
@@ -155,7 +157,7 @@ static struct region *region_at(uct_rkey_t key)
     return &table->regions[key % REGIONS];
 }
 
-uct_rkey_t region_add(int device, void *start, size_t len)
+uct_rkey_t region_add(int device, void *start, size_t len, unsigned access)
 {
     struct region *region = region_at(0);
     take(&table->lock);
@@ -166,6 +168,7 @@ uct_rkey_t region_add(int device, void *start, size_t len)
     } while (region->key);
     region->owner = getpid();
     region->device = device;
+    region->access = access;
     region->start = (uintptr_t) start;
     region->end = region->start + len;
     uct_rkey_t key = region->key = table->last_key;
@@ -173,9 +176,19 @@ uct_rkey_t region_add(int device, void *start, size_t len)
     return key;
 }
 
+unsigned region_access(uct_rkey_t key)
+{
+    return region_at(key)->access;
+}
+
+/* No access outlasts it, unless its process has been killed. */
 void region_remove(uct_rkey_t key)
 {
-    RULE(key && atomic_exchange(&region_at(key)->key, 0) == key, "memory is deregistered once");
+    struct region *region = region_at(key);
+    RULE(key && atomic_exchange(&region->key, 0) == key, "memory is deregistered once");
+    for (double end = now() + 1; region->users && now() < end;) {
+        sched_yield();
+    }
 }
 
 static bool covers(uct_rkey_t key, uint64_t address, size_t len)
@@ -191,10 +204,18 @@ bool region_is_ours(uct_rkey_t key, int device, const void *start, size_t len)
 
 bool remote_copy(bool is_write, void *local, uint64_t address, size_t len, uct_rkey_t key)
 {
-    RULE(covers(key, address, len), "a remote key is registered, and covers the access");
+    struct region *region = region_at(key);
     struct iovec here = {local, len}, there = {(void *) address, len};
-    ssize_t copied = (is_write ? process_vm_writev : process_vm_readv)(region_at(key)->owner, &here, 1, &there, 1, 0);
-    RULE(copied == (ssize_t) len || (copied < 0 && errno == ESRCH), "memory stays mapped while it is in use");
+    ssize_t copied = -1;
+    region->users++;
+    if (covers(key, address, len)) {
+        RULE(region->access & (is_write ? UCT_MD_MEM_ACCESS_REMOTE_PUT : UCT_MD_MEM_ACCESS_REMOTE_GET), "a key allows the access");
+        copied = (is_write ? process_vm_writev : process_vm_readv)(region->owner, &here, 1, &there, 1, 0);
+        RULE(copied == (ssize_t) len || (copied < 0 && errno == ESRCH), "memory stays mapped while it is in use");
+    } else {
+        RULE(!region->key && is_lost(&devices[region->device]), "a remote key is registered, and covers the access");
+    }
+    region->users--;
     return copied >= 0;
 }
 
@@ -204,6 +225,7 @@ bool remote_atomic(uct_atomic_op_t code, size_t len, uint64_t operand, uint64_t 
 {
     int device = region_at(key)->device;
     uint64_t value = 0;
+    RULE(region_access(key) & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC, "a key allows atomics");
     take(&table->atomic_units[device]);
     bool is_alive = remote_copy(false, &value, address, len, key);
     memcpy(old, &value, len);

@@ -166,6 +166,9 @@ impl Context {
             }
             self.rma.abandon(endpoint, error)
         });
+        if deferred.take(Due::REDO) {
+            self.rma.redo(&self.shared.peers);
+        }
         if deferred.due().contains(Due::ERRORS) && !os::is_helper_thread() {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
-    pub struct Due: u8 {
+    pub struct Due: u16 {
         /// Some endpoint's outbound queue is not empty.
         const QUEUES = 1;
         const WIREUP = 1 << 1;
@@ -24,6 +24,10 @@ bitflags::bitflags! {
         const COMPLETIONS = 1 << 5;
         /// A NIC has refused a client's message.
         const REFUSED = 1 << 6;
+        /// Acknowledgements or detours wait.
+        const FLOWS = 1 << 7;
+        /// A NIC has failed with puts or gets unfinished.
+        const REDO = 1 << 8;
     }
 }
 
@@ -35,6 +39,8 @@ pub struct Report {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gravity {
+    /// The job goes on.
+    Warning,
     /// A connection was closed with nothing in flight, which also happens when its peer has finished.
     MayBeNormalExit,
     /// The network to a peer is gone. That matters unless we are done with the peer.

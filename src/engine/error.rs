@@ -27,6 +27,26 @@ pub enum Error {
          Set btl_uct_report to 2 for details, or btl_uct_memory_domains to posix,cma,tcp if TCP is meant."
     )]
     FallsToTcp { host: String, why: String },
+    #[error(
+        "{host} cannot use {}.\n{}",
+        devices.join("; nor "),
+        remedy(&devices.concat(), "Repair it, or leave it out with btl_uct_memory_domains or UCX_NET_DEVICES.")
+    )]
+    UnusableDevices { host: String, devices: Vec<String> },
+    #[error(
+        "The lane {lane} to {peer} has failed.\nCheck the devices and the network between the hosts."
+    )]
+    Failover { peer: Name, lane: String },
+    #[error(
+        "The lane {lane} to {peer} failed during {what}: {cause}.\n\
+         Nobody can tell whether that took effect, and doing it twice would be wrong."
+    )]
+    InDoubt { peer: Name, lane: String, what: &'static str, cause: String },
+    #[error(
+        "Atomics on {peer} must go over {lane}, which has failed: {cause}.\n\
+         No other device is atomic with that one. osc/uct leaves atomics to the CPU by default, and so goes on."
+    )]
+    AtomicsLost { peer: Name, lane: String, cause: String },
     #[error("Cannot reach {peer} over {lane}: {cause}.\n{}", remedy(cause, LOST))]
     Lost { peer: Name, lane: String, cause: String },
     #[error(

@@ -17,6 +17,7 @@ impl Engine {
         let is_elsewhere = ours.process.machine != theirs.process.machine;
         let why = match (state(ours), state(theirs)) {
             ((false, _), _) => return,
+            ((true, false), _) if self.shared.lanes.has_warned_of_devices => return,
             // This needs no peer on another node, so the lowest rank finds it whomever it talks to.
             ((true, false), _) if is_elsewhere || self.settings().spans_nodes => {
                 let is_used = |lane: &crate::proto::select::Lane| {

@@ -14,9 +14,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 /// process has no threads. Its fields are atomics only so that it can lie in a shared struct.
 #[derive(Debug, Default)]
 pub struct InlineSend {
-    /// At most one of the two is open.
+    /// At most one of the three is open.
     short: ShortSend,
     ring: AtomicPtr<RingWriter>,
+    nic: AtomicPtr<uct::Endpoint>,
     messages: AtomicU64,
     bytes: AtomicU64,
 }
@@ -30,13 +31,17 @@ impl InlineSend {
         if let Some(ring) = connection.downcast_ref::<RingConnection>() {
             self.ring.store(ptr::from_ref(ring.writer()).cast_mut(), Relaxed);
         } else if let Some(endpoint) = connection.downcast_ref::<uct::Endpoint>() {
-            self.short.open(endpoint);
+            match endpoint.has_flow() {
+                true => self.nic.store(ptr::from_ref(endpoint).cast_mut(), Relaxed),
+                false => self.short.open(endpoint),
+            }
         }
     }
 
     pub fn close(&self) {
         self.short.close();
         self.ring.store(ptr::null_mut(), Relaxed);
+        self.nic.store(ptr::null_mut(), Relaxed);
     }
 
     /// Whether the lane took the frame, or `None` if the frame cannot go this way.
@@ -61,15 +66,23 @@ impl InlineSend {
     pub unsafe fn send_uncounted(&self, id: u8, head: Buffer, body: Buffer) -> Option<bool> {
         // SAFETY: it is null, or this is open and it points into a live connection.
         let ring = || unsafe { self.ring.load(Relaxed).as_ref() };
+        // SAFETY: as above.
+        let on_nic = || unsafe { self.nic.load(Relaxed).as_ref() }?.try_send_short(id, head, body);
         let len = head.len() + body.len();
         Some(if ShortSend::has_shape(head, body) {
             // SAFETY: if it is open, its endpoint is alive and is this thread's to use.
             match unsafe { self.short.send(id, head, body) } {
                 Some(was_sent) => was_sent,
-                None => ring()?.send_small(id, head, body),
+                None => match ring() {
+                    Some(ring) => ring.send_small(id, head, body),
+                    None => on_nic()?,
+                },
             }
         } else {
-            ring().filter(|_| len <= RingWriter::LONGEST)?.send_parts(id, head, body)
+            match ring() {
+                Some(ring) if len <= RingWriter::LONGEST => ring.send_parts(id, head, body),
+                _ => on_nic()?,
+            }
         })
     }
 

@@ -3,14 +3,24 @@
 use super::error::{Error, cannot_open};
 use super::runtime::Settings;
 use super::survey::{Offers, Survey, of_any_kind};
+use super::unusable::Unusable;
 use super::{os, tuning};
 use crate::lane::Lane;
 use crate::proto::select::{self, Offer, Plan, Ports};
-use crate::proto::wire::{Class, IfaceAddress, LaneAddress, Process, WorkerAddress, WorkerId};
+use crate::proto::wire::{
+    Class, IfaceAddress, LaneAddress, Name, Process, WorkerAddress, WorkerId,
+};
 use crate::tcp::{self, Tcp, TcpLane};
-use crate::uct::{self, Domain, Iface, MemoryHandle, Worker};
+use crate::uct::{self, Access, Domain, Iface, MemoryHandle, Worker};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
+
+/// Where a worker finds addresses by itself, which it needs only when a lane has failed.
+pub trait Directory: Send + Sync {
+    fn ours(&self) -> &WorkerAddress;
+    /// A peer's, with the interfaces of its dedicated context as the first if `worker` is that.
+    fn theirs(&self, peer: Name, worker: WorkerId) -> Option<WorkerAddress>;
+}
 
 pub struct Lanes {
     pub settings: Settings,
@@ -22,6 +32,13 @@ pub struct Lanes {
     pub process: Process,
     /// Shorter than usual where `/dev/shm` is small.
     pub posix_segment: usize,
+    /// Drawn at random, so that a NIC's frames can show that they are meant for this process.
+    token: u64,
+    /// Whether a NIC's endpoints keep their frames, because another lane could take over.
+    pub keeps_frames: bool,
+    /// Whether the user has been told of a device that is down or cannot be opened.
+    pub has_warned_of_devices: bool,
+    pub directory: OnceLock<Weak<dyn Directory>>,
 }
 
 /// A worker's interfaces to the lanes.
@@ -40,40 +57,69 @@ impl Lanes {
         settings: Settings,
         warn: impl Fn(Error),
     ) -> Result<Option<(Self, Interfaces)>, Error> {
-        let (Offers { all: offers, domains, ucx_ports }, Survey { filter, names }) =
+        let (Offers { all: offers, domains, ucx_ports, unusable }, Survey { filter, names }) =
             (survey.offers()?, survey);
-        filter.check(&names, &offers)?.into_iter().for_each(|warning| warn(warning.into()));
+        let mut unusable = Unusable(unusable);
+        let unopened: Vec<_> = unusable.losers().collect();
+        let is_new = |warning: &select::Error| !matches!(warning, select::Error::PortDown(_));
+        let warnings = filter
+            .check(&names, &offers)
+            .map_err(|error| unusable.fatal(&filter, None).unwrap_or(error))?;
+        warnings.into_iter().filter(is_new).for_each(|warning| warn(warning.into()));
 
         let index_of =
             |offer: &Offer| offers.iter().position(|o| o == offer).expect("it was offered");
-        let worker = Worker::new().map_err(of_any_kind)?;
+        let token = os::random();
+        let worker = Worker::new(token, tuning::changes_threads(WorkerId::FIRST, &settings))
+            .map_err(of_any_kind)?;
         let interfaces = settings.local_ranks * (1 + settings.max_contexts());
         let posix_segment = uct::free_shared_memory()
             .map_or(tuning::SEGMENT, |(free, _)| tuning::posix_segment(free as usize, interfaces));
         let mut probed = vec![None; offers.len()];
-        let plan = Plan::new(&filter, &offers, |offer| {
+        let plan = Plan::new(&filter, &offers, settings.local_rank, |offer| {
             let Some(domain) = &domains[index_of(offer)] else {
                 return Ok(TcpLane::caps(offer.ip.expect("an offer of TCP has an address")));
             };
             let iface =
-                open_lane(&worker, domain, offer, WorkerId::FIRST, &settings, posix_segment)?;
+                open_lane(&worker, domain, offer, WorkerId::FIRST, &settings, posix_segment)
+                    .inspect_err(|error| unusable.0.push((offer.domain.clone(), error.clone())))?;
             Ok(probed[index_of(offer)].insert(iface).caps)
         });
-        let plan = match plan {
+        if let Some(error) = unusable.fatal(&filter, plan.as_ref().ok()) {
+            return Err(error.into());
+        }
+        let warning = unusable.warning(&filter, plan.as_ref().ok(), &settings.host_name);
+        let has_warned_of_devices = warning.map(warn).is_some();
+        let mut plan = match plan {
             Err(select::Error::NoLane(_)) if !filter.is_deliberate() => return Ok(None),
             plan => plan?,
         };
+        plan.losers.extend(unopened);
+        let keeps_frames = settings.failover && plan.has_spare_lane();
         let chosen = plan.lanes.iter().map(|lane| index_of(&lane.offer));
         let (ifaces, domains) = chosen.map(|at| (probed[at].take(), domains[at].clone())).unzip();
         let tcp = open_tcp(&plan, &settings, settings.tcp_ports.clone().or(ucx_ports))?;
         let (process, prefers_rdma) = (os::this_process(), filter.prefers_rdma(&names));
-        let lanes = Self { settings, plan, domains, tcp, prefers_rdma, process, posix_segment };
+        let lanes = Self {
+            settings,
+            plan,
+            domains,
+            tcp,
+            prefers_rdma,
+            process,
+            posix_segment,
+            token,
+            keeps_frames,
+            has_warned_of_devices,
+            directory: OnceLock::new(),
+        };
         let first = lanes.interfaces(worker, ifaces, WorkerId::FIRST);
         Ok(Some((lanes, first)))
     }
 
     pub fn open_interfaces(&self, worker_id: WorkerId) -> Result<Interfaces, Error> {
-        let worker = Worker::new().map_err(of_any_kind)?;
+        let changes_threads = tuning::changes_threads(worker_id, &self.settings);
+        let worker = Worker::new(self.token, changes_threads).map_err(of_any_kind)?;
         let ifaces = self.plan.lanes.iter().zip(&self.domains).map(|(lane, domain)| {
             let open = |domain| {
                 open_lane(
@@ -116,6 +162,12 @@ impl Lanes {
         self.plan.lanes.iter().position(|lane| lane.class == Class::Shared)
     }
 
+    /// The lanes whose polls are cheap although they cross the network.
+    pub fn rdma_bits(&self) -> u32 {
+        let lanes = self.plan.lanes.iter().enumerate();
+        lanes.filter(|(_, lane)| lane.class == Class::Rdma).fold(0, |bits, (at, _)| bits | 1 << at)
+    }
+
     pub fn label(&self, lane: u8) -> String {
         self.plan.lanes[usize::from(lane)].offer.label()
     }
@@ -145,7 +197,7 @@ impl Lanes {
     pub fn listen(&self, opened: &Interfaces, worker: WorkerId) -> Result<(), Error> {
         for (index, (iface, lane)) in opened.ifaces.iter().zip(&self.plan.lanes).enumerate() {
             if let Some(iface) = iface {
-                check_locked_memory(self.domain(index), &lane.offer, worker)?;
+                check_locked_memory(self.domain(index), &lane.offer, worker, &self.settings)?;
                 iface.listen().map_err(|cause| cannot_open(lane.offer.label(), cause))?;
             }
         }
@@ -183,6 +235,7 @@ impl Lanes {
                         _ => 0,
                     },
                     ip: lane.offer.ip,
+                    gigabits: lane.speed,
                     key_slot: lane.key_slot,
                     first,
                     service,
@@ -221,8 +274,8 @@ fn open_tcp(
     let lanes = || plan.lanes.iter().zip(0..).filter(|(lane, _)| !lane.offer.is_uct());
     let Some((first, _)) = lanes().next() else { return Ok(None) };
     let addresses = lanes().filter_map(|(lane, at)| Some((at, lane.offer.ip?.address()))).collect();
-    let Settings { name, peer_timeout, .. } = *settings;
-    let opened = Tcp::open(tcp::Settings { name, addresses, ports, peer_timeout });
+    let Settings { name, peer_timeout, failover, .. } = *settings;
+    let opened = Tcp::open(tcp::Settings { name, addresses, ports, peer_timeout, failover });
     Ok(Some(opened.map_err(|cause| cannot_open(first.offer.label(), cause))?))
 }
 
@@ -234,13 +287,13 @@ fn open_lane(
     settings: &Settings,
     posix_segment: usize,
 ) -> Result<Rc<Iface>, select::Error> {
-    check_locked_memory(domain, offer, worker_id)?;
+    check_locked_memory(domain, offer, worker_id, settings)?;
     let is_posix = offer.resource.transport == "posix";
     let segment = if is_posix { posix_segment } else { tuning::SEGMENT };
     if is_posix {
         check_shared_memory(offer, tuning::posix_memory(segment) * settings.local_ranks)?;
     }
-    let defaults = tuning::transport_settings(offer.class(), worker_id, segment);
+    let defaults = tuning::transport_settings(offer, worker_id, settings, segment);
     Iface::open(worker, domain, &offer.resource, &defaults)
         .map_err(|cause| cannot_open(offer.label(), cause))
 }
@@ -266,12 +319,13 @@ fn check_locked_memory(
     domain: &Arc<Domain>,
     offer: &Offer,
     worker_id: WorkerId,
+    settings: &Settings,
 ) -> Result<(), select::Error> {
-    let needed = tuning::locked_memory(offer.class(), worker_id);
+    let needed = tuning::locked_memory(offer.class(), worker_id, settings);
     let Some((len, _)) = needed.zip(os::locked_memory_limit()) else { return Ok(()) };
     let trial = Vec::<u8>::with_capacity(len);
     let start = trial.as_ptr().expose_provenance() as u64;
-    let locked = MemoryHandle::new(domain, start..start + len as u64).map(drop);
+    let locked = MemoryHandle::new(domain, start..start + len as u64, Access::Get).map(drop);
     locked.map_err(|cause| {
         cannot_open(
             offer.label(),

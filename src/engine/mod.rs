@@ -30,6 +30,7 @@ mod service;
 mod shared;
 mod survey;
 mod tuning;
+mod unusable;
 mod worker;
 
 pub use am::{Handler, Message, Outgoing, Sender};
@@ -53,7 +54,8 @@ pub use shared::LossWatch;
 pub use survey::Survey;
 pub use tuning::{LONGEST_DELAY, SHORTEST_SLEEP};
 
-use crate::proto::select::{Plan, Route};
+use crate::mem::Atomic;
+use crate::proto::select::{Atomics, Plan, Route};
 use crate::proto::wire::{Client, Name, Roles, WorkerAddress, WorkerId};
 use crate::uct::{MemoryHandle, SharedWords};
 use lanes::Lanes;
@@ -147,6 +149,7 @@ impl Engine {
             address,
             lanes,
         });
+        shared.lanes.directory.get_or_init(|| Arc::downgrade(&shared) as _);
         let helper = Helper::default();
         if let Some(tcp) =
             shared.lanes.tcp.as_ref().filter(|_| shared.lanes.settings.async_progress)
@@ -295,6 +298,13 @@ impl Engine {
     /// Whether a NIC does the atomics on this process's registered 64-bit words.
     pub fn has_native_atomics(&self) -> bool {
         self.shared.address.atomics.is_some()
+    }
+
+    /// Whether a NIC does an atomic on a peer's word by an operation of its own, and not by a loop.
+    pub fn is_one_nic_operation(&self, peer: &Peer, atomic: Atomic, address: u64) -> bool {
+        let Atomics::Native { lanes: Some(lanes), .. } = peer.route.atomics else { return false };
+        peer.route.atomics.is_native(atomic.width, address)
+            && self.shared.lanes.lane(lanes.local).caps.code_for(atomic).is_some()
     }
 
     pub fn name(&self) -> Name {

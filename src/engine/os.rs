@@ -31,6 +31,10 @@ pub fn has_ended(ours: Process, other: Process) -> bool {
         && kill(Pid::from_raw(other.pid as i32), None) == Err(Errno::ESRCH)
 }
 
+pub fn random() -> u64 {
+    getrandom::u64().expect("Linux has random numbers")
+}
+
 /// The node's cores, and not just those that this process is bound to.
 pub fn cores() -> usize {
     sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as usize

@@ -8,12 +8,15 @@ use crate::proto::wire::{AmId, Name};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+const UNUSED: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub struct Peer {
-    /// Counts from 0, in the order in which peers were added. Contexts index their tables by it.
-    pub(super) index: usize,
+    /// Counts from 0, in the order in which peers were first used, and is [`UNUSED`] until then. Contexts
+    /// index their tables by it.
+    index: AtomicU32,
     pub name: Name,
     pub route: Route,
     pub(super) is_self: bool,
@@ -61,11 +64,16 @@ impl Peer {
 pub struct Peers {
     table: Mutex<FxHashMap<Name, Arc<Peer>>>,
     allows_inline_sends: AtomicBool,
+    used: AtomicU32,
 }
 
 impl Peers {
     pub fn new(allows_inline_sends: bool) -> Self {
-        Self { table: Mutex::default(), allows_inline_sends: allows_inline_sends.into() }
+        Self {
+            table: Mutex::default(),
+            allows_inline_sends: allows_inline_sends.into(),
+            used: 0.into(),
+        }
     }
 
     /// An inline send takes no lock, so it ends once contexts are locked.
@@ -86,10 +94,17 @@ impl Peers {
     /// The peer stays for as long as this table does, because Open MPI keeps pointers to it.
     pub fn insert(&self, name: Name, route: Route, is_self: bool) -> Arc<Peer> {
         let mut table = self.table.lock();
-        let index = table.len();
         let new = || {
             let (may_exit, cma_was_refused, inline) = Default::default();
-            Arc::new(Peer { index, name, route, is_self, may_exit, cma_was_refused, inline })
+            Arc::new(Peer {
+                index: UNUSED.into(),
+                name,
+                route,
+                is_self,
+                may_exit,
+                cma_was_refused,
+                inline,
+            })
         };
         table.entry(name).or_insert_with(new).clone()
     }
@@ -118,11 +133,14 @@ impl<T> Default for ByPeer<T> {
 impl<T> ByPeer<T> {
     #[inline(always)]
     pub fn get(&self, peer: &Peer) -> Option<&T> {
-        self.0.get(peer.index)?.as_ref()
+        self.0.get(peer.index.load(Relaxed) as usize)?.as_ref()
     }
 
-    pub fn insert(&mut self, peer: &Peer, value: T) {
-        self.0.resize_with(self.0.len().max(peer.index + 1), || None);
-        self.0[peer.index] = Some(value);
+    pub fn insert(&mut self, peers: &Peers, peer: &Peer, value: T) {
+        let first_use = |index| (index == UNUSED).then(|| peers.used.fetch_add(1, Relaxed));
+        _ = peer.index.fetch_update(Relaxed, Relaxed, first_use);
+        let index = peer.index.load(Relaxed) as usize;
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index] = Some(value);
     }
 }

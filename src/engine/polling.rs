@@ -91,8 +91,9 @@ impl LaneSets {
         self.recent.set(self.recent.get() | lanes);
     }
 
-    /// A lane stops being active after a whole tick without traffic.
-    pub fn tick(&self) {
+    /// A lane stops being active after a whole tick without traffic, unless it is `sticky`.
+    pub fn tick(&self, sticky: u32) {
+        self.always_active.set(self.always_active.get() | self.recent.get() & sticky);
         self.active.set(self.always_active.get() | self.recent.take());
     }
 }

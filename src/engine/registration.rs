@@ -4,10 +4,10 @@ use super::Engine;
 use super::error::Error;
 use super::mr::NotRegistered;
 use super::peer::Peer;
-use super::tuning;
+use super::{os, tuning};
 use crate::mem::{Buffer, BufferMut, Width};
-use crate::proto::wire::{Handle, MAX_RAILS, Roles};
-use crate::uct::MemoryHandle;
+use crate::proto::wire::{Handle, MAX_RAILS};
+use crate::uct::{Access, MemoryHandle};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -56,7 +56,9 @@ impl Engine {
         let mut wants_devices = peer.map_or(self.uses_devices.load(Relaxed), Peer::has_rails);
         match peer {
             None => _ = self.helper(),
-            Some(_) if writable => {}
+            // A cached key would let peers write there long after the message. So such puts, which ob1
+            // uses only if it cannot get, go in software.
+            Some(_) if writable => wants_devices = false,
             Some(peer) if peer.route.in_place && buffer.len() >= tuning::IN_PLACE_MESSAGE_FROM => {
                 self.service.expect_traffic(peer.route.messages.local);
                 wants_devices = false;
@@ -75,7 +77,7 @@ impl Engine {
         let mut registration = Box::new(Registration { handle, devices: Default::default() });
         if wants_devices
             && !buffer.is_empty()
-            && let Err(failure) = self.register_with_devices(&mut registration, buffer, writable)
+            && let Err(failure) = self.register_with_devices(&mut registration, buffer, peer)
         {
             match failure {
                 NotRegistered::Failed(error) if peer.is_none() => return Err(error),
@@ -130,21 +132,66 @@ impl Engine {
         (peer.is_self && peer.route.atomics.is_native(width, address)).then(find).flatten()
     }
 
+    /// A message is registered only with the devices that its `reader` will use. One device that refuses
+    /// is left out, unless it does the atomics on a window.
     fn register_with_devices(
+        &self,
+        registration: &mut Registration,
+        buffer: Buffer,
+        reader: Option<&Peer>,
+    ) -> Result<(), NotRegistered> {
+        let rails = if buffer.len() >= tuning::STRIPE_FROM { MAX_RAILS } else { 1 };
+        let is_used = |index| {
+            reader.is_none_or(|peer| {
+                peer.route.rails.iter().flatten().take(rails).any(|rail| rail.lanes.local == index)
+            })
+        };
+        let mut outcome = Ok(());
+        for (lane, index) in self.plan().lanes.iter().zip(0..).filter(|&(_, index)| is_used(index))
+        {
+            if let Some(slot) = lane.key_slot {
+                let does_atomics =
+                    self.shared.address.atomics.is_some_and(|atomics| atomics.lane == index);
+                let access = match reader {
+                    Some(_) => Access::Get,
+                    None if does_atomics => Access::Atomics,
+                    None => Access::PutAndGet,
+                };
+                match self.add_key(registration, buffer, (index, slot), access) {
+                    Err(failure) if access == Access::Atomics => return Err(failure),
+                    result => outcome = outcome.and(result),
+                }
+            }
+        }
+        outcome.or_else(
+            |failure| if registration.handle.key_mask == 0 { Err(failure) } else { Ok(()) },
+        )
+    }
+
+    fn add_key(
         &self,
         Registration { handle, devices }: &mut Registration,
         buffer: Buffer,
-        writable: bool,
+        (lane, slot): (u8, u8),
+        access: Access,
     ) -> Result<(), NotRegistered> {
-        let lanes = &self.shared.lanes;
-        let all = lanes.plan.lanes.iter().zip(0..);
-        for (lane, index) in all.filter(|(lane, _)| lane.roles.contains(Roles::RDMA)) {
-            let slot = usize::from(lane.key_slot.expect("the role comes with a slot"));
-            let memory = self.shared.rcache.register(lanes, index, buffer, writable)?;
-            handle.keys[slot][..memory.packed_key.len()].copy_from_slice(&memory.packed_key);
-            handle.key_mask |= 1 << slot;
-            devices[slot] = Some(memory);
+        let (lanes, rcache) = (&*self.shared.lanes, &self.shared.rcache);
+        // osc/rdma rounds its accesses outward to 8 bytes, and takes attached regions for whole pages.
+        let unit = if handle.is_attached() { os::page_size() } else { 8 };
+        let memory = match access {
+            Access::Get => rcache.register(lanes, lane, buffer, false)?,
+            _ => rcache.expose((lanes, lane), (buffer, unit), access)?,
+        };
+        let key = memory
+            .pack_key()
+            .map_err(|cause| NotRegistered::failed((lanes, lane), &memory.range, cause))?;
+        if access != Access::Get {
+            // SAFETY: it is not in the cache, and a registration only keeps it.
+            self.service.with_regions(|regions| unsafe { regions.add_key(slot, key, &memory) });
         }
+        handle.keys[usize::from(slot)] = key;
+        handle.key_mask |= 1 << slot;
+        devices[usize::from(slot)] = Some(memory);
         Ok(())
     }
 }

@@ -33,6 +33,7 @@ impl Engine {
         let counts = self.shared.lanes.tcp.as_ref()?.counts();
         let count = match counter {
             Counter::RefusedConnections => &counts.refused,
+            Counter::Failovers => &counts.moved,
             Counter::Striped => &counts.striped,
             Counter::HelperWrites => &counts.helper_writes,
             _ => return None,

@@ -58,7 +58,12 @@ pub struct Settings {
     pub peer_timeout: Duration,
     /// Without them, UCX's range applies if it has one.
     pub tcp_ports: Option<Ports>,
+    /// Whether traffic moves to another lane or interface when its own fails.
+    pub failover: bool,
+    pub ranks: usize,
+    /// Those on this node, and this one's place among them.
     pub local_ranks: usize,
+    pub local_rank: usize,
     pub spans_nodes: bool,
 }
 

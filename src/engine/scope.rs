@@ -18,31 +18,37 @@ use std::sync::atomic::{AtomicBool, Ordering};
 #[derive(Debug)]
 pub struct Scope(u32);
 
-/// The scopes that exist in a process, each with the first error of its operations.
+struct State {
+    /// The first of its operations'.
+    error: Option<Arc<Error>>,
+    may_repeat_puts: bool,
+}
+
+/// The scopes that exist in a process.
 #[derive(Default)]
 pub struct Scopes {
-    errors: Mutex<Slab<Option<Arc<Error>>>>,
+    open: Mutex<Slab<State>>,
     /// Spares a flush the lock until something has failed.
     has_errors: AtomicBool,
 }
 
 impl Scopes {
-    pub fn open(&self) -> Scope {
-        Scope(self.errors.lock().insert(None) as u32)
+    pub fn open(&self, may_repeat_puts: bool) -> Scope {
+        Scope(self.open.lock().insert(State { error: None, may_repeat_puts }) as u32)
     }
 
     pub fn close(&self, scope: Scope) {
-        self.errors.lock().try_remove(scope.0 as usize);
+        self.open.lock().try_remove(scope.0 as usize);
     }
 
     /// Those that are open.
     pub fn all(&self) -> Vec<Scope> {
-        self.errors.lock().iter().map(|(number, _)| Scope(number as u32)).collect()
+        self.open.lock().iter().map(|(number, _)| Scope(number as u32)).collect()
     }
 
     #[inline]
     pub fn error_of(&self, scope: &Scope) -> Option<Arc<Error>> {
-        let look = || self.errors.lock().get(scope.0 as usize)?.clone();
+        let look = || self.open.lock().get(scope.0 as usize)?.error.clone();
         self.has_errors.load(Ordering::Acquire).then(look).flatten()
     }
 }
@@ -120,8 +126,8 @@ impl Operations {
 
     #[cold]
     pub fn fail(&self, operation: InFlight, error: &Arc<Error>) {
-        if let Some(first) = self.scopes.errors.lock().get_mut(operation.scope as usize) {
-            first.get_or_insert_with(|| error.clone());
+        if let Some(scope) = self.scopes.open.lock().get_mut(operation.scope as usize) {
+            scope.error.get_or_insert_with(|| error.clone());
         }
         self.scopes.has_errors.store(true, Ordering::Release);
         self.end(operation, Some(error.clone()));
@@ -141,6 +147,15 @@ impl Operations {
         if let Some(key) = completion {
             self.deferred.complete(self.completions.borrow_mut().remove(key), error);
         }
+    }
+
+    /// Whether a put of this operation's scope may be done twice.
+    pub fn may_repeat(&self, operation: &InFlight) -> bool {
+        self.scopes
+            .open
+            .lock()
+            .get(operation.scope as usize)
+            .is_some_and(|scope| scope.may_repeat_puts)
     }
 
     /// How many are unfinished, in all scopes.

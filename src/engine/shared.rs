@@ -3,7 +3,7 @@
 use super::deferred::{Gravity, Report};
 use super::endpoint::{Endpoint, EndpointKey};
 use super::error::Error;
-use super::lanes::Lanes;
+use super::lanes::{Directory, Lanes};
 use super::mr::{Rcache, SharedPage};
 use super::os;
 use super::peer::{Peer, Peers};
@@ -71,6 +71,20 @@ impl<W: Deref<Target = AtomicUsize>> Drop for LossWatch<W> {
     }
 }
 
+impl Directory for Shared {
+    fn ours(&self) -> &WorkerAddress {
+        &self.address
+    }
+
+    fn theirs(&self, peer: Name, worker: WorkerId) -> Option<WorkerAddress> {
+        let mut address = self.look_up(peer).ok()??;
+        if worker == WorkerId::DEDICATED {
+            address.set_first(self.dedicated_address_of(peer).ok()?.lanes);
+        }
+        Some(address)
+    }
+}
+
 impl Shared {
     pub fn look_up(&self, name: Name) -> Result<Option<WorkerAddress>, Error> {
         let address = self.runtime.address_of(name).map(|bytes| WorkerAddress::decode(&bytes));
@@ -106,12 +120,10 @@ impl Shared {
         let label = self.lanes.label(lanes.local);
         self.runtime.trace(format_args!("connecting to {} over {label}", peer.name));
         let mut key = EndpointKey { peer: peer.name, worker: to, lanes };
-        let mut address = self.address_of(peer);
         if (from.sender.worker(), to) == (WorkerId::DEDICATED, WorkerId::FIRST) {
-            let theirs = self.dedicated_address_of(peer.name).expect("it was looked up before");
-            address.lanes.iter_mut().zip(theirs.lanes).for_each(|(lane, own)| lane.first = own);
             key.worker = WorkerId::DEDICATED;
         }
+        let address = self.theirs(peer.name, key.worker).expect("it was looked up before");
         from.connect(key, (&address, self.contact(peer, &address)), peer.route.wireup)
     }
 
@@ -135,6 +147,7 @@ impl Shared {
         let cannot_have_finished =
             |peer: Name| peer.job == self.lanes.settings.name.job && is_needed(peer);
         let is_error = match (self.runtime.phase(), gravity) {
+            (_, Gravity::Warning) => return self.warn(&error),
             (Phase::Closing, _) | (Phase::Unknown, Gravity::MayBeNormalExit) => false,
             (_, Gravity::Error) => true,
             (_, Gravity::Outage) => error.lost_peer().is_some_and(is_needed),
@@ -180,6 +193,9 @@ impl Shared {
     }
 
     pub fn show_warnings(&self) {
+        while let Some((peer, lane)) = self.lanes.tcp.as_ref().and_then(|tcp| tcp.take_failure()) {
+            self.warn(&Error::Failover { peer, lane: self.lanes.label(lane) });
+        }
         // Even a pop that finds nothing costs a fence.
         while !self.unshown_warnings.is_empty()
             && let Some(error) = self.unshown_warnings.pop()

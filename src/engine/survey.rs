@@ -19,6 +19,8 @@ pub(super) struct Offers {
     pub domains: Vec<Option<Arc<Domain>>>,
     /// The range that the site has given UCT's tcp.
     pub ucx_ports: Option<Ports>,
+    /// The [optional](DomainName::is_optional) domains that offer nothing, and why.
+    pub unusable: Vec<(DomainName, select::Error)>,
 }
 
 impl Survey {
@@ -55,6 +57,7 @@ impl Survey {
         let interfaces = tcp::interfaces().map_err(|cause| cannot_open(TCP.into(), cause))?;
         let ours = interfaces.iter().map(|(name, ip)| (Offer::tcp(name.clone(), *ip), None));
         let (mut found, mut ucx_ports): (Vec<_>, _) = (ours.collect(), None);
+        let mut unusable = Vec::new();
         for (name, domain) in Domain::open_all(&self.names).map_err(of_any_kind)? {
             if name.component == TCP {
                 let range =
@@ -65,6 +68,12 @@ impl Survey {
                 }
             }
             match domain.and_then(|domain| Ok((domain.resources()?, domain))) {
+                Ok((resources, _)) if resources.is_empty() && name.is_rdma() => {
+                    unusable.push((name.clone(), select::Error::PortDown(name.name)))
+                }
+                Err(cause) if name.is_optional() => {
+                    unusable.push((name.clone(), cannot_open(name.name, cause)))
+                }
                 Ok((resources, domain)) => found.extend(resources.into_iter().map(|resource| {
                     // UCT takes an interface's IPv4 address if it has one, and those are listed first.
                     let ip = interfaces.iter().find(|(device, _)| *device == resource.device);
@@ -78,7 +87,7 @@ impl Survey {
             }
         }
         let (all, domains) = found.into_iter().unzip();
-        Ok(Offers { all, domains, ucx_ports })
+        Ok(Offers { all, domains, ucx_ports, unusable })
     }
 }
 

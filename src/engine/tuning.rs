@@ -1,7 +1,10 @@
 //! Sizes and times that were chosen by measurement, and the `UCX_*` defaults that we replace.
 
+use super::os;
+use super::runtime::Settings;
+use crate::proto::select::Offer;
 use crate::proto::wire::{Class, WorkerId};
-use crate::uct::Setting;
+use crate::uct::{Setting, Version};
 use std::time::Duration;
 
 /// Puts and gets from this size on are copied by the kernel, on a node, if that proves faster.
@@ -47,6 +50,9 @@ pub const LONGEST_DELAY: Duration = Duration::from_millis(1);
 /// Its shortest sleep, when it has to poll.
 pub const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 
+/// How often it looks for a NIC that has failed.
+pub const FAILOVER_CHECK: Duration = Duration::from_millis(250);
+
 /// How long closing waits for bytes that are still on their way out.
 pub const LINGER: Duration = Duration::from_secs(1);
 
@@ -70,31 +76,62 @@ pub fn posix_segment(free: usize, interfaces: usize) -> usize {
     (each / SEGMENTS / 64 * 64).clamp(SHORTEST_SEGMENT, SEGMENT)
 }
 
-fn receive_queue(class: Class, worker: WorkerId) -> usize {
-    if worker.receives_messages() && class == Class::Rdma { 1024 } else { 256 }
+/// All senders share an interface's receive queue, and each overflow costs one of them a millisecond. So
+/// it grows with the job, up to UCX's own 4,096 entries of 8 KiB, and is no shorter than a sender's window of
+/// 512. Under a limit of locked memory it stays short.
+fn receive_queue(class: Class, worker: WorkerId, settings: &Settings) -> usize {
+    let least = if worker.receives_messages() && class == Class::Rdma { 1024 } else { 256 };
+    let senders = settings.ranks.saturating_sub(settings.local_ranks);
+    match class {
+        Class::Rdma if os::locked_memory_limit().is_some() => least,
+        Class::Rdma if worker.is_published() => {
+            (32 * senders).next_power_of_two().clamp(least.max(512), 4096)
+        }
+        Class::Rdma => 512,
+        _ => least,
+    }
 }
 
 /// The memory that an interface of a NIC locks for its buffers, with some to spare.
-pub fn locked_memory(class: Class, worker: WorkerId) -> Option<usize> {
-    matches!(class, Class::Rdma | Class::Datagram)
-        .then(|| (receive_queue(class, worker) + 512) * 8448)
+pub fn locked_memory(class: Class, worker: WorkerId, settings: &Settings) -> Option<usize> {
+    class.is_nic().then(|| (receive_queue(class, worker, settings) + 512) * 8448)
 }
 
-pub fn transport_settings(class: Class, worker: WorkerId, segment: usize) -> Vec<Setting> {
-    let receive_queue = receive_queue(class, worker);
-    let set = |name, value: &dyn ToString| Setting(name, value.to_string());
-    match class {
+pub fn transport_settings(
+    offer: &Offer,
+    worker: WorkerId,
+    settings: &Settings,
+    segment: usize,
+) -> Vec<Setting> {
+    let receive_queue = receive_queue(offer.class(), worker, settings);
+    let set =
+        |name, value: &dyn ToString| Setting { name, value: value.to_string(), is_needed: false };
+    match offer.class() {
         Class::Shared => {
             vec![set("FIFO_SIZE", &64), set("SEG_SIZE", &segment), set("RX_BUFS_GROW", &SEGMENTS)]
         }
         Class::Copy => vec![set("SEG_SIZE", &"4m")],
-        Class::Rdma | Class::Datagram => vec![
-            set("RX_QUEUE_LEN", &receive_queue),
-            set("RX_BUFS_GROW", &(receive_queue + 32)),
-            set("TX_BUFS_GROW", &128),
-            // UCX would try huge pages first, in System V segments that the user's group can write.
-            set("ALLOC", &"thp,md,mmap,heap"),
-        ],
+        Class::Rdma | Class::Datagram => {
+            // Before 1.22 a fence does not hold a read behind writes that are placed out of order, so a
+            // flush could end before they have landed.
+            let has_weak_fence =
+                Version::loaded().is_none_or(|version| version < Version(1, 22, 0));
+            let in_order = Setting { is_needed: true, ..set("DDP_ENABLE", &"n") };
+            let usual = [
+                set("RX_QUEUE_LEN", &receive_queue),
+                set("RX_BUFS_GROW", &(receive_queue + 32)),
+                set("TX_BUFS_GROW", &128),
+                // UCX would try huge pages first, in System V segments that the user's group can write.
+                set("ALLOC", &"thp,md,mmap,heap"),
+            ];
+            usual.into_iter().chain(has_weak_fence.then_some(in_order)).collect()
+        }
         Class::Tcp => Vec::new(),
     }
+}
+
+/// Whether UCT has to fence each operation of a worker, because threads take turns on it. The helper
+/// thread enters a context only through a lock, which on x86-64 is such a fence.
+pub fn changes_threads(worker: WorkerId, settings: &Settings) -> bool {
+    settings.threads || worker == WorkerId::SERVICE || !cfg!(target_arch = "x86_64")
 }

@@ -27,6 +27,13 @@ pub enum Event {
     },
     /// UCT has put off work until its whole worker is progressed, which should not wait for a tick.
     HasDeferredCallbacks,
+    /// The flow with this tag has come to `position`, and its sender should hear so.
+    Received {
+        tag: u64,
+        position: u64,
+    },
+    /// A NIC has brought a frame that is not of this job.
+    ForeignFrame,
 }
 
 #[derive(Default)]

@@ -7,15 +7,20 @@
 mod connection;
 mod events;
 mod handlers;
+mod inflows;
+mod outflow;
 
 pub use connection::{Connection, LongPayload, Posted};
 pub use events::{CompletionHandler, Event, Events};
 pub use handlers::Handlers;
+pub use inflows::Inflows;
+pub use outflow::Outflow;
 
 use crate::proto::select::Contact;
 use crate::proto::wire::{IfaceAddress, Name, WorkerId};
 use nix::time::ClockId;
 use std::os::fd::RawFd;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// Why a lane or a connection failed, in the transport's own words.
@@ -38,6 +43,8 @@ pub struct Remote<'a> {
     pub address: Option<&'a IfaceAddress>,
     /// How TCP dials the peer. Whoever answers a frame needs none.
     pub contact: Option<&'a Contact>,
+    /// A NIC needs one.
+    pub flow: Option<&'a Rc<Outflow>>,
 }
 
 /// One worker's interface to one transport on one device.

@@ -84,8 +84,14 @@ impl Shown for engine::Error {
             | Self::Helper { .. } => "resource",
             Self::Selection(_) | Self::OtherPml(_) => "setting",
             Self::OldUcx(_) | Self::NoUcx(_) => "ucx",
-            Self::Lost { .. } | Self::Unreachable { .. } | Self::AtomicsOutOfReach(_) => "peer",
+            Self::Lost { .. }
+            | Self::InDoubt { .. }
+            | Self::AtomicsLost { .. }
+            | Self::Unreachable { .. }
+            | Self::AtomicsOutOfReach(_) => "peer",
             Self::FallsToTcp { .. } => "tcp",
+            Self::UnusableDevices { .. } => "device",
+            Self::Failover { .. } => "failover",
             Self::Malformed { .. } => "malformed",
             Self::OutOfRange { .. } => "range",
             Self::Registration { .. } | Self::TooManyRegions => "registration",

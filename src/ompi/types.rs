@@ -126,6 +126,7 @@ pub struct Job {
     pub component_name: *const c_char,
     pub ranks: u32,
     pub local_ranks: u32,
+    pub local_rank: u32,
     pub threads: bool,
 }
 

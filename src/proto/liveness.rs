@@ -30,16 +30,20 @@ struct Silence {
 }
 
 impl Liveness {
-    /// `now` may run a little backwards, when threads take turns.
+    /// For how long retries have gone unanswered. `now` may run a little backwards, when threads take turns.
+    pub fn silence(&mut self, now: Duration, sample: Sample) -> Option<Duration> {
+        self.0.take_if(|silence| {
+            sample.retries == 0 || sample.since_acknowledgement < now.saturating_sub(silence.since)
+        });
+        let new = Silence { since: now, retries_in_time: None, last_retry: None };
+        (sample.retries > 0).then(|| now.saturating_sub(self.0.get_or_insert(new).since))
+    }
+
     pub fn is_lost(&mut self, now: Duration, sample: Sample, timeout: Duration) -> bool {
-        self.0.take_if(|silence| sample.since_acknowledgement < now.saturating_sub(silence.since));
-        if sample.retries == 0 {
-            self.0 = None;
+        let (Some(length), Some(silence)) = (self.silence(now, sample), &mut self.0) else {
             return false;
-        }
-        let silence =
-            self.0.get_or_insert(Silence { since: now, retries_in_time: None, last_retry: None });
-        now.saturating_sub(silence.since) >= timeout
+        };
+        length >= timeout
             && sample.retries > *silence.retries_in_time.get_or_insert(sample.retries)
             && now.saturating_sub(*silence.last_retry.get_or_insert(now)) >= LAST_WAIT
     }

@@ -47,7 +47,8 @@ impl Context {
 impl<L: Library> Shmem<L> {
     pub fn create_context(&self, is_shared: bool) -> Context {
         let (reads, started, finished, is_unordered) = Default::default();
-        let (until_quiet, blocking) = (self.engine.open_scope(), self.engine.open_scope());
+        let (until_quiet, blocking) =
+            (self.engine.open_scope_of_signals(), self.engine.open_scope_of_signals());
         let counters = self.engine.new_counters();
         Context {
             counters,

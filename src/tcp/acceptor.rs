@@ -5,8 +5,9 @@ use super::link::{Key, Link, Side};
 use super::links::Links;
 use super::listen::Listener;
 use super::socket::{Socket, is_out_of_descriptors};
+use super::syscalls;
 use super::ungreeted::{Ungreeted, nonce};
-use crate::proto::wire::greeting::{Challenged, Dial, Secret, Verdict};
+use crate::proto::wire::greeting::{Challenged, Dial, Purpose, Secret, Verdict};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit};
 use std::io;
@@ -176,6 +177,13 @@ impl Acceptor {
             }
         }
         let (key, number) = (key_of(dial), usize::from(dial.socket));
+        if dial.is_for(Purpose::Move) {
+            return admit_move(connection, (key, number), links);
+        }
+        let into_socket = |connection: Ungreeted| match dial.is_for(Purpose::Movable) {
+            true => connection.into_socket().into_movable(),
+            false => connection.into_socket(),
+        };
         let link = match number {
             // A side that dials itself writes to the link in the table, and reads from this one.
             0 if dial.from == dial.to => Some(Link::new(key).into()),
@@ -187,12 +195,12 @@ impl Acceptor {
         // A stripe is in place before its dialler hears so, and so before any record can name it.
         match link {
             Some(link) if number > 0 => {
-                let stripe = link.sockets[number].get_or_init(|| connection.into_socket());
-                _ = stripe.send([verdict as u8][..].into());
+                let stripe = link.sockets[number].get_or_init(|| into_socket(connection));
+                _ = syscalls::send(stripe.fd(), [verdict as u8][..].into());
             }
             link => {
                 if let (Ok(()), Some(link)) = (connection.send(&(verdict as u8)), link) {
-                    links.open(&link, connection.into_socket());
+                    links.open(&link, into_socket(connection));
                 }
             }
         }
@@ -203,6 +211,19 @@ impl Acceptor {
         self.reserve = self.reserve.take().or_else(|| self.epoll.0.try_clone().ok());
         self.reserve.is_some()
     }
+}
+
+fn admit_move(connection: Ungreeted, (key, number): (Key, usize), links: &Links) {
+    let link = links.table.lock().get(&key).cloned();
+    let link = link
+        .filter(|link| link.sockets[number].get().is_some_and(|socket| socket.movable().is_some()));
+    let verdict = if link.is_some() { Verdict::Accepted } else { Verdict::Duplicate };
+    // The dialler moves on reading the verdict, and what our kernel hears of after that is never read.
+    link.iter().for_each(|link| link.pause(number, true));
+    if let (Ok(()), Some(link)) = (connection.send(&(verdict as u8)), &link) {
+        links.move_socket(link, number, connection.into_socket());
+    }
+    link.iter().for_each(|link| link.pause(number, false));
 }
 
 fn key_of(dial: &Dial) -> Key {

@@ -40,7 +40,7 @@ impl TcpConnection {
         let writer = &mut *link.writer.lock();
         let posted = write(writer, socket);
         tcp.unsent.note(link, writer);
-        posted.map_err(|error| tcp.links.fail(link, Some(socket.lane), error))
+        posted.map_err(|error| tcp.links.fail(link, Some(socket.lane()), error))
     }
 }
 
@@ -98,7 +98,7 @@ impl Connection for Rc<TcpConnection> {
 
     fn lane_in_use(&self) -> Option<u8> {
         let failed_on = self.link.failure.get().and_then(|failure| failure.lane);
-        failed_on.or(self.link.main().map(|socket| socket.lane))
+        failed_on.or(self.link.main().map(|socket| socket.lane()))
     }
 
     fn has_timed_out(&self) -> bool {
@@ -119,6 +119,6 @@ impl Drop for TcpConnection {
 /// No record can follow one that is cut short, so the link ends with it.
 fn abandon_payload(link: &Link, tcp: &Tcp, owner: usize) {
     if let Some(socket) = link.main().filter(|_| link.writer.lock().is_sending_for(owner)) {
-        tcp.links.abort(link, (socket.lane, io::Error::other("a long transfer was called off")));
+        tcp.links.abort(link, (socket.lane(), io::Error::other("a long transfer was called off")));
     }
 }

@@ -6,7 +6,7 @@ use super::socket::Socket;
 use super::ungreeted::{Ungreeted, nonce};
 use crate::proto::select::{Contact, Path};
 use crate::proto::wire::SenderId;
-use crate::proto::wire::greeting::{Dial, Verdict};
+use crate::proto::wire::greeting::{Dial, Purpose, Verdict};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::Epoll;
 use std::io::{self, ErrorKind};
@@ -35,6 +35,10 @@ pub struct Dialler {
     /// Which of the link's sockets it makes.
     pub socket: u8,
     pub contact: Contact,
+    /// The same with all paths to the peer, of which a later move may take any.
+    pub every_path: Arc<Contact>,
+    /// When the dial began, if it moves a socket that is open.
+    moves_since: Option<Duration>,
     /// Indexes the contact's paths.
     pub path: usize,
     attempt: Option<Attempt>,
@@ -64,9 +68,61 @@ enum Awaits {
 }
 
 impl Dialler {
-    pub fn new(link: Arc<Link>, socket: u8, contact: Contact) -> Self {
+    pub fn new(link: Arc<Link>, socket: u8, contact: Contact, every_path: Arc<Contact>) -> Self {
         let (path, attempt, until, spent, is_last_round, errors, closes) = Default::default();
-        Self { link, socket, contact, path, attempt, until, spent, is_last_round, errors, closes }
+        Self {
+            link,
+            socket,
+            contact,
+            every_path,
+            moves_since: None,
+            path,
+            attempt,
+            until,
+            spent,
+            is_last_round,
+            errors,
+            closes,
+        }
+    }
+
+    pub fn moving_since(mut self, now: Duration) -> Self {
+        self.moves_since = Some(now);
+        self
+    }
+
+    pub fn is_move(&self) -> bool {
+        self.moves_since.is_some()
+    }
+
+    pub fn purpose(&self, settings: &Settings) -> Purpose {
+        match self.moves_since {
+            Some(_) => Purpose::Move,
+            None if settings.failover && self.every_path.without(self.path()).is_some() => {
+                Purpose::Movable
+            }
+            None => Purpose::Fixed,
+        }
+    }
+
+    /// False once the link has failed, the peer's own dial has opened it, or a silent socket has been answered.
+    pub fn is_needed(&self, now: Duration) -> bool {
+        let is_silent = |socket: &Socket, since: Duration| {
+            socket
+                .sample()
+                .is_some_and(|sample| sample.since_acknowledgement >= now.saturating_sub(since))
+        };
+        let is_moving = |socket| {
+            self.moves_since.is_some_and(|since| self.has_proved() || is_silent(socket, since))
+        };
+        !self.link.has_failed()
+            && self.link.sockets[usize::from(self.socket)].get().is_none_or(is_moving)
+    }
+
+    fn unpause(&self) {
+        if self.is_move() {
+            self.link.pause(self.socket.into(), false);
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -102,7 +158,7 @@ impl Dialler {
                 Ok(Some(Verdict::Accepted)) => {
                     return Ok(self.attempt.take().map(|attempt| attempt.connection.into_socket()));
                 }
-                Ok(Some(Verdict::Duplicate)) if self.socket == 0 => {
+                Ok(Some(Verdict::Duplicate)) if self.socket == 0 && !self.is_move() => {
                     (self.attempt, self.until) = (None, now + REST_FOR_DUPLICATE)
                 }
                 Ok(Some(Verdict::Duplicate)) => return Err(ErrorKind::AlreadyExists.into()),
@@ -144,7 +200,11 @@ impl Dialler {
         if *awaits == Awaits::Challenge
             && let Some(challenge) = connection.receive()?
         {
-            connection.send(&dial.prove(&self.contact.secret, &challenge).ok_or_else(stranger)?)?;
+            let proof = dial.prove(&self.contact.secret, &challenge).ok_or_else(stranger)?;
+            if self.moves_since.is_some() {
+                self.link.pause(self.socket.into(), true);
+            }
+            connection.send(&proof)?;
             *awaits = Awaits::Verdict;
         }
         if *awaits == Awaits::Verdict
@@ -164,7 +224,8 @@ impl Dialler {
         let socket = Socket::dial(local, remote, lane, settings.peer_timeout)?;
         let from = SenderId::new(settings.name, key.ours.worker());
         let dial =
-            Dial::new(from, SenderId::new(key.peer, key.theirs.worker()), self.socket, nonce()?);
+            Dial::new(from, SenderId::new(key.peer, key.theirs.worker()), self.socket, nonce()?)
+                .with(self.purpose(settings));
         Ok(Attempt { connection: Ungreeted::new(socket, epoll)?, dial, awaits: Awaits::Connection })
     }
 
@@ -175,6 +236,7 @@ impl Dialler {
         now: Duration,
     ) -> io::Result<()> {
         let awaited = self.attempt.take().map(|attempt| attempt.awaits);
+        self.unpause();
         match (awaited, error.kind()) {
             (None, _) => {}
             (Some(Awaits::Connection), _) => {
@@ -217,5 +279,14 @@ impl Dialler {
             "no connection was made{tried}: {}",
             each.collect::<Vec<_>>().join("; ")
         ))
+    }
+}
+
+impl Drop for Dialler {
+    fn drop(&mut self) {
+        // One that was never advanced may be a second for the same socket.
+        if self.until > Duration::ZERO {
+            self.unpause();
+        }
     }
 }

@@ -65,7 +65,7 @@ impl Inbound {
     /// Whether it may have work although its main socket is not readable.
     pub fn needs_polls(&self) -> bool {
         let waits = |payload: &Payload| payload.header.stripes != 0 || !self.unused.is_empty();
-        self.payload.as_ref().is_some_and(waits)
+        self.payload.as_ref().is_some_and(waits) || self.socket().has_carried_bytes()
     }
 
     /// Returns how many things happened. After an error nothing more can be read.
@@ -110,7 +110,8 @@ impl Inbound {
         let ahead = if self.link.key.has_payloads() { READ_AHEAD_OF_PAYLOADS } else { READ_AHEAD };
         let end = Header::LEN + header.map_or(0, Header::frame_len) + ahead;
         let socket = self.socket();
-        let read = socket.receive((&mut buffer[had..end]).into()).map_err(|e| (socket.lane, e))?;
+        let read =
+            socket.receive((&mut buffer[had..end]).into()).map_err(|e| (socket.lane(), e))?;
         self.unused = 0..had + read;
         Ok(read)
     }
@@ -196,7 +197,7 @@ impl Inbound {
                 }
                 Ok(read)
             });
-            let read = read.map_err(|error| (socket.lane, error))?;
+            let read = read.map_err(|error| (socket.lane(), error))?;
             (rest.start, moved) = (rest.start + read, moved + read);
         }
         if rest.iter().all(Range::is_empty) {
@@ -209,7 +210,7 @@ impl Inbound {
     #[cold]
     fn malformed(&self, why: Malformed) -> Failure {
         let cause = format!("it sent a record that cannot be used: {why}");
-        (self.socket().lane, io::Error::new(io::ErrorKind::InvalidData, cause))
+        (self.socket().lane(), io::Error::new(io::ErrorKind::InvalidData, cause))
     }
 }
 

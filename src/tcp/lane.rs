@@ -106,7 +106,7 @@ impl Lane for Rc<TcpLane> {
     fn arm(&self) -> Option<RawFd> {
         let (Tcp { readers, greeter, links, .. }, side) = (&*self.tcp, Side::of(self.worker));
         let can_sleep =
-            readers[side as usize].try_lock()?.can_sleep() && !greeter.lock().is_dialling();
+            readers[side as usize].try_lock()?.can_sleep() && !greeter.lock().is_busy(links);
         can_sleep.then(|| links.of(side).epoll.0.as_raw_fd())
     }
 }

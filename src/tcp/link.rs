@@ -90,6 +90,13 @@ impl Link {
         (0..SOCKETS).filter(move |n| in_use >> n & 1 == 1).filter_map(|n| self.sockets[n].get())
     }
 
+    /// See [`Movable::is_paused`](super::movable::Movable::is_paused).
+    pub fn pause(&self, socket: usize, is_paused: bool) {
+        if let Some(mut movable) = self.sockets[socket].get().and_then(Socket::movable) {
+            movable.is_paused = is_paused;
+        }
+    }
+
     #[inline]
     pub fn has_failed(&self) -> bool {
         self.failure.get().is_some()

@@ -6,6 +6,7 @@ use super::writer::Failure;
 use crate::lane::Error;
 use crate::proto::select::Ports;
 use crate::proto::wire::Name;
+use crossbeam_queue::SegQueue;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -21,6 +22,8 @@ pub struct Settings {
     pub addresses: Vec<(u8, IpAddr)>,
     pub ports: Option<Ports>,
     pub peer_timeout: Duration,
+    /// Whether a socket moves to another interface when its own falls silent.
+    pub failover: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +31,7 @@ pub struct Counts {
     /// Connections that were closed without having passed the greeting.
     pub refused: AtomicU64,
     pub striped: AtomicU64,
+    pub moved: AtomicU64,
     /// Writes of unsent frames by the helper thread.
     pub helper_writes: AtomicU64,
 }
@@ -36,7 +40,7 @@ pub struct Counts {
 pub struct Readable {
     /// Has their main sockets, each under its descriptor.
     pub epoll: Epoll,
-    /// Those that the reader has not picked up yet.
+    /// Those that the reader has not picked up yet, or not since they moved.
     pub new: Mutex<Vec<Arc<Link>>>,
 }
 
@@ -49,6 +53,10 @@ pub struct Links {
     pub failures: AtomicU32,
     /// The peers that did not answer on the best interface, and the lane on which they did.
     pub detours: Mutex<FxHashMap<Name, u8>>,
+    /// The sockets whose moves are unfinished, each with its number.
+    pub moving: Mutex<Vec<(Arc<Link>, usize)>>,
+    /// The peers and lanes that sockets have moved away from, until the end with the lower name has told the user.
+    pub left: SegQueue<(Name, u8)>,
     pub counts: Counts,
 }
 
@@ -58,13 +66,15 @@ impl Links {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
             epoll.map(|epoll| Readable { epoll, new: Mutex::default() })
         };
-        let (table, failures, detours, counts) = Default::default();
+        let (table, failures, detours, moving, left, counts) = Default::default();
         Ok(Self {
             settings,
             table,
             readable: [readable()?, readable()?, readable()?],
             failures,
             detours,
+            moving,
+            left,
             counts,
         })
     }
@@ -80,12 +90,35 @@ impl Links {
 
     /// Gives a link its main socket, which has been greeted.
     pub fn open(&self, link: &Arc<Link>, socket: Socket) {
-        let (Readable { epoll, new }, socket) =
-            (self.of(link.key.ours), link.sockets[0].get_or_init(|| socket));
+        self.offer_to_reader(link, link.sockets[0].get_or_init(|| socket));
+    }
+
+    /// Has one of a link's sockets continue on a new connection, which has been greeted.
+    #[cold]
+    pub fn move_socket(&self, link: &Arc<Link>, number: usize, new: Socket) {
+        let socket = link.sockets[number].get().expect("only an open socket moves");
+        if number == 0 {
+            _ = self.of(link.key.ours).epoll.delete(socket);
+        }
+        if self.settings.name <= link.key.peer {
+            self.left.push((link.key.peer, socket.lane()));
+        }
+        let outcome = socket.move_to(new);
+        if number == 0 {
+            self.offer_to_reader(link, socket);
+        }
+        match outcome {
+            Ok(()) => self.moving.lock().push((link.clone(), number)),
+            Err(error) => _ = self.abort(link, (socket.lane(), error)),
+        }
+    }
+
+    fn offer_to_reader(&self, link: &Arc<Link>, socket: &Socket) {
+        let Readable { epoll, new } = self.of(link.key.ours);
         new.lock().push(link.clone());
         let event = EpollEvent::new(EpollFlags::EPOLLIN, socket.fd() as u64);
         if let Err(error) = epoll.add(socket, event) {
-            self.abort(link, (socket.lane, error.into()));
+            self.abort(link, (socket.lane(), error.into()));
         }
     }
 

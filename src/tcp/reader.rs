@@ -10,6 +10,7 @@ use crate::proto::wire::WorkerId;
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::io::ErrorKind;
 use std::os::fd::RawFd;
 use std::time::Duration;
@@ -126,8 +127,13 @@ impl Reader {
 
     pub fn pick_up_new_links(&mut self, links: &Links) {
         for inbound in links.of(self.side).new.lock().drain(..).map(Inbound::new) {
-            self.to_check.push_back(inbound.socket().fd());
-            self.inbound.insert(inbound.socket().fd(), inbound);
+            match self.inbound.entry(inbound.socket().fd()) {
+                Entry::Occupied(moved) => self.unfinished.push(*moved.key()),
+                Entry::Vacant(new) => {
+                    self.to_check.push_back(*new.key());
+                    new.insert(inbound);
+                }
+            }
         }
     }
 
@@ -178,6 +184,9 @@ impl Reader {
         for fd in self.to_check.iter().rev().take(count) {
             let link = &self.inbound[fd].link;
             for socket in link.sockets_in_use() {
+                if let Some(mut movable) = socket.movable() {
+                    movable.shrink(socket.fd());
+                }
                 match socket.check(now, links.settings.peer_timeout) {
                     Ok(()) => {}
                     // The peer has closed the link, and its other sockets may hold its last bytes.
@@ -187,9 +196,9 @@ impl Reader {
                             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
                         ) =>
                     {
-                        _ = links.fail(link, Some(socket.lane), error)
+                        _ = links.fail(link, Some(socket.lane()), error)
                     }
-                    Err(error) => _ = links.abort(link, (socket.lane, error)),
+                    Err(error) => _ = links.abort(link, (socket.lane(), error)),
                 }
             }
             if let Some(mut writer) = link.writer.try_lock() {

@@ -66,7 +66,7 @@ impl Tcp {
         let (mut greeter, now) = (self.greeter.lock(), coarse_time());
         greeter.handle_sockets(&self.links, now);
         greeter.handle_time(&self.links, now);
-        (greeter.epoll.0.as_raw_fd(), greeter.timer())
+        (greeter.epoll.0.as_raw_fd(), greeter.timer(&self.links))
     }
 
     /// True if it has to be called again.
@@ -85,6 +85,12 @@ impl Tcp {
     /// The lane on which a peer answered, if that was not the best one.
     pub fn detour_to(&self, peer: Name) -> Option<u8> {
         self.links.detours.lock().get(&peer).copied()
+    }
+
+    /// A peer, and a lane that a socket to it has had to leave.
+    pub fn take_failure(&self) -> Option<(Name, u8)> {
+        // Even a pop that finds nothing costs a fence.
+        if self.links.left.is_empty() { None } else { self.links.left.pop() }
     }
 
     pub fn counts(&self) -> &Counts {

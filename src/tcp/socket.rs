@@ -1,13 +1,16 @@
 //! A connected socket. No call waits, raises a signal or survives an exec.
 
+use super::movable::Movable;
+use super::syscalls;
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::liveness::{Liveness, Sample};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use socket2::{Domain, TcpKeepalive, Type};
 use std::io::{self, ErrorKind};
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The kernel probes an idle connection this often in each timeout, and gives up after two probes more.
@@ -17,9 +20,9 @@ const DRAINING_READS: usize = 1024;
 
 pub struct Socket {
     inner: socket2::Socket,
-    /// The lane of our interface.
-    pub lane: u8,
+    lane: AtomicU8,
     liveness: Mutex<Liveness>,
+    movable: Option<Box<Mutex<Movable>>>,
 }
 
 /// A socket that is neither bound nor connected.
@@ -38,15 +41,6 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// How many bytes a call moved, which is 0 if it would have had to wait.
-#[inline]
-pub fn moved(result: isize) -> io::Result<usize> {
-    usize::try_from(result).or_else(|_| match io::Error::last_os_error() {
-        error if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
-        error => Err(error),
-    })
-}
-
 impl Socket {
     /// `inner` does not block.
     pub fn new(inner: socket2::Socket, lane: u8, timeout: Duration) -> io::Result<Self> {
@@ -54,7 +48,7 @@ impl Socket {
         let probes = TcpKeepalive::new().with_time(interval).with_interval(interval);
         inner.set_tcp_keepalive(&probes.with_retries(PROBES_IN_TIME + 2))?;
         inner.set_tcp_nodelay(true)?;
-        Ok(Self { inner, lane, liveness: Mutex::default() })
+        Ok(Self { inner, lane: lane.into(), liveness: Mutex::default(), movable: None })
     }
 
     /// Starts to connect. The socket becomes writable once that has ended.
@@ -78,67 +72,101 @@ impl Socket {
         self.inner.take_error()?.map_or(Ok(self.inner.peer_addr().is_ok()), Err)
     }
 
-    /// Returns how many bytes the kernel took.
-    #[inline]
-    pub fn send(&self, bytes: Buffer) -> io::Result<usize> {
-        // SAFETY: the kernel reads the buffer, during the call.
-        moved(unsafe {
-            libc::send(self.fd(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL)
-        })
+    /// Call it after the greeting, at both ends.
+    pub fn into_movable(self) -> Self {
+        Self { movable: Some(Box::default()), ..self }
     }
 
-    pub fn send_parts<const N: usize>(&self, parts: [Buffer; N]) -> io::Result<usize> {
-        let mut parts =
+    /// `None` unless it can move to another connection.
+    pub fn movable(&self) -> Option<MutexGuard<'_, Movable>> {
+        self.movable.as_ref().map(|movable| movable.lock())
+    }
+
+    /// Continues on the connection of `new`, under the same descriptor.
+    pub fn move_to(&self, new: Self) -> io::Result<()> {
+        self.movable().ok_or(ErrorKind::Unsupported)?.move_to(&self.inner, &new.inner)?;
+        self.lane.store(new.lane(), Relaxed);
+        *self.liveness.lock() = Liveness::default();
+        Ok(())
+    }
+
+    /// The lane of our interface.
+    pub fn lane(&self) -> u8 {
+        self.lane.load(Relaxed)
+    }
+
+    /// Has `write` give the start of `parts` to the kernel, and returns how many bytes that took. With
+    /// `last_stays`, the last part will not change until the peer has it.
+    #[inline]
+    pub fn write(
+        &self,
+        parts: &[Buffer],
+        last_stays: bool,
+        write: impl FnOnce() -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        match self.movable() {
+            None => write(),
+            Some(mut movable) => movable.write(self.fd(), (parts, last_stays), write),
+        }
+    }
+
+    #[inline]
+    pub fn send(&self, bytes: Buffer) -> io::Result<usize> {
+        self.write(&[bytes], false, || syscalls::send(self.fd(), bytes))
+    }
+
+    pub fn send_parts<const N: usize>(
+        &self,
+        parts: [Buffer; N],
+        last_stays: bool,
+    ) -> io::Result<usize> {
+        let mut vectors =
             parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
-        // SAFETY: the header may start as zeros. The kernel reads the buffers, during the call.
-        moved(unsafe {
-            let mut header: libc::msghdr = mem::zeroed();
-            (header.msg_iov, header.msg_iovlen) = (parts.as_mut_ptr(), N as _);
-            libc::sendmsg(self.fd(), &header, libc::MSG_NOSIGNAL)
-        })
+        self.write(&parts, last_stays, || syscalls::send_parts(self.fd(), &mut vectors))
     }
 
     /// Returns how many bytes came. `into` is not empty. The end of the stream is an error.
     #[inline]
     pub fn receive(&self, into: BufferMut) -> io::Result<usize> {
-        // SAFETY: the kernel writes within the buffer, during the call.
-        match unsafe { libc::recv(self.fd(), into.as_ptr().cast(), into.len(), 0) } {
-            0 => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
-            result => moved(result),
+        match self.movable() {
+            None => syscalls::receive(self.fd(), into),
+            Some(mut movable) => movable.receive(self.fd(), into),
         }
+    }
+
+    /// Whether there is something to read although it is not readable.
+    #[inline]
+    pub fn has_carried_bytes(&self) -> bool {
+        self.movable().is_some_and(|movable| movable.has_carried_bytes())
     }
 
     /// Whether the peer's kernel has acknowledged all that was sent.
     pub fn is_acknowledged(&self) -> bool {
-        let mut queued: libc::c_int = 0;
-        // SAFETY: this request writes one int, and leaves it alone if it fails.
-        unsafe { libc::ioctl(self.fd(), libc::TIOCOUTQ, &mut queued) };
-        queued == 0
+        self.movable().is_none_or(|movable| movable.is_flowing())
+            && syscalls::unacknowledged(self.fd()) == 0
     }
 
     /// An error once the connection has ended in one, or its peer has been silent for too long.
     pub fn check(&self, now: Duration, timeout: Duration) -> io::Result<()> {
         // The kernel's own number for `TCP_CLOSE`.
         const CLOSED: u8 = 7;
-        // SAFETY: the struct may start as zeros, and the kernel writes at most `len` bytes of it.
-        let info = unsafe {
-            let mut info: libc::tcp_info = mem::zeroed();
-            let (start, mut len) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
-            moved(libc::getsockopt(self.fd(), libc::IPPROTO_TCP, libc::TCP_INFO, start, &mut len)
-                as _)?;
-            info
-        };
-        let sample = Sample {
-            retries: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
-            since_acknowledgement: Duration::from_millis(info.tcpi_last_ack_recv.into()),
-        };
+        let info = syscalls::info(self.fd())?;
         match info.tcpi_state {
             CLOSED => self.inner.take_error()?.map_or(Ok(()), Err),
-            _ if self.liveness.lock().is_lost(now, sample, timeout) => {
+            _ if self.liveness.lock().is_lost(now, sample_of(&info), timeout) => {
                 Err(ErrorKind::TimedOut.into())
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn sample(&self) -> Option<Sample> {
+        syscalls::info(self.fd()).ok().as_ref().map(sample_of)
+    }
+
+    /// For how long the kernel's retries have gone unanswered.
+    pub fn silence(&self, now: Duration) -> Option<Duration> {
+        self.liveness.lock().silence(now, self.sample()?)
     }
 
     /// Ends both directions. What is still unsent is dropped when the socket closes.
@@ -165,5 +193,12 @@ impl Socket {
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.inner.as_fd()
+    }
+}
+
+fn sample_of(info: &libc::tcp_info) -> Sample {
+    Sample {
+        retries: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
+        since_acknowledgement: Duration::from_millis(info.tcpi_last_ack_recv.into()),
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The kernel reads those pages until the peer has them, which is long after the call returns.
 
-use super::socket::{Socket, moved};
+use super::socket::Socket;
+use super::syscalls::moved;
 use crate::mem::Buffer;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
@@ -66,10 +67,13 @@ impl Pipe {
                 }
                 let more = if self.held < rest.len() { libc::SPLICE_F_MORE } else { 0 };
                 let (flags, no_offset) = (libc::SPLICE_F_NONBLOCK | more, ptr::null_mut());
-                // SAFETY: it touches no memory of ours.
-                let sent = moved(unsafe {
-                    libc::splice(from, no_offset, socket.fd(), no_offset, self.held, flags)
-                })?;
+                let splice = || {
+                    // SAFETY: it touches no memory of ours.
+                    moved(unsafe {
+                        libc::splice(from, no_offset, socket.fd(), no_offset, self.held, flags)
+                    })
+                };
+                let sent = socket.write(&[rest], true, splice)?;
                 self.held -= rest.take(sent).len();
                 if self.held > 0 || rest.is_empty() {
                     break;

@@ -82,7 +82,7 @@ impl Unsent {
             };
             match is_due(&writer).then(|| writer.flush(socket)) {
                 Some(Ok(has_sent_all)) => written += u32::from(has_sent_all),
-                Some(Err(error)) => _ = links.fail(link, Some(socket.lane), error),
+                Some(Err(error)) => _ = links.fail(link, Some(socket.lane()), error),
                 None => {}
             }
             has_blocked |= writer.is_blocked();

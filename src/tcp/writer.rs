@@ -40,6 +40,7 @@ struct Unfinished {
     /// The id of the connection that sends it.
     owner: usize,
     rest: Shares,
+    stays_until_received: bool,
     pipe: Option<Pipe>,
 }
 
@@ -85,7 +86,7 @@ impl Writer {
             parts.iter().for_each(|part| part.append_to(&mut self.unsent));
             (socket.send(self.unsent[..].into())?, [Buffer::EMPTY; 2])
         } else {
-            (socket.send_parts([self.unsent[..].into(), head, body])?, parts)
+            (socket.send_parts([self.unsent[..].into(), head, body], false)?, parts)
         };
         if sent > held {
             self.keep_rest(sent, uncopied);
@@ -148,7 +149,12 @@ impl Writer {
         let pipe = is_spliced.then(|| spare.take()).flatten();
         self.unsent.extend_from_slice(header.as_bytes());
         self.unsent.extend_from_slice(payload.frame);
-        self.payload = Some(Unfinished { owner, rest: header.shares(), pipe });
+        self.payload = Some(Unfinished {
+            owner,
+            rest: header.shares(),
+            stays_until_received: payload.stays_until_received,
+            pipe,
+        });
         Ok(true)
     }
 
@@ -165,13 +171,14 @@ impl Writer {
         bytes: Buffer,
     ) -> Result<bool, Failure> {
         let mut payload = self.payload.take().expect("a payload was started");
+        let stays = payload.stays_until_received;
         for (number, rest) in payload.rest.iter_mut().enumerate().filter(|(_, r)| r.start < r.end) {
             let (socket, share) = (sockets(number), bytes.slice(rest.start, rest.len()));
             let sent = match number {
-                0 => self.send_main_share(socket, share, &mut payload.pipe),
-                _ => socket.send(share),
+                0 => self.send_main_share(socket, (share, stays), &mut payload.pipe),
+                _ => socket.send_parts([share], stays),
             };
-            rest.start += sent.map_err(|error| (socket.lane, error))?;
+            rest.start += sent.map_err(|error| (socket.lane(), error))?;
         }
         self.payload = Some(payload).filter(|payload| payload.rest.iter().any(|r| !r.is_empty()));
         self.last_payload_ended = self.payload.is_none().then(Instant::now);
@@ -181,7 +188,7 @@ impl Writer {
     fn send_main_share(
         &mut self,
         socket: &Socket,
-        share: Buffer,
+        (share, stays): (Buffer, bool),
         pipe: &mut Option<Pipe>,
     ) -> io::Result<usize> {
         if let Some(through) = pipe {
@@ -192,7 +199,7 @@ impl Writer {
             }
         }
         let before = self.unsent.len();
-        let sent = socket.send_parts([self.unsent[..].into(), share])?;
+        let sent = socket.send_parts([self.unsent[..].into(), share], stays)?;
         self.keep_rest(sent, []);
         Ok(sent.saturating_sub(before))
     }

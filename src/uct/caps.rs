@@ -1,6 +1,7 @@
 //! Reads what an interface can do from its attributes.
 
 use crate::proto::select::{AtomicCode, AtomicSet, Caps, Sizes};
+use crate::proto::wire::flow::TAG;
 use ucx_sys as sys;
 
 const _: () = assert!(
@@ -44,5 +45,23 @@ pub(super) fn read(iface: &sys::uct_iface_attr, domain: &sys::uct_md_attr) -> Ca
         key_len: domain.rkey_packed_size,
         latency: iface.latency.c,
         bandwidth: iface.bandwidth.dedicated + iface.bandwidth.shared,
+        is_far: is_far(&domain.local_cpus.ucs_bits),
     }
+}
+
+/// What is left of a NIC's frames behind their tags.
+pub(super) fn behind_tags(caps: Caps) -> Caps {
+    let [am_short, am_bcopy, max, am_header] =
+        [caps.am_short, caps.am_bcopy, caps.am_zcopy.max, caps.am_header]
+            .map(|len| len.saturating_sub(TAG));
+    Caps { am_short, am_bcopy, am_zcopy: Sizes { max, ..caps.am_zcopy }, am_header, ..caps }
+}
+
+/// Whether this thread may run on none of a device's own cores.
+fn is_far(local_cpus: &[u64]) -> bool {
+    let Ok(ours) = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)) else {
+        return false;
+    };
+    let is_local = |cpu: &usize| local_cpus[cpu / 64] >> (cpu % 64) & 1 == 1;
+    !(0..64 * local_cpus.len()).filter(is_local).any(|cpu| ours.is_set(cpu) == Ok(true))
 }

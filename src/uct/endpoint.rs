@@ -4,18 +4,18 @@ use super::iface::Iface;
 use super::pending::Pending;
 use super::status::{check, explained, posted, posted_len};
 use super::{Extensible, pack, padded};
-use crate::lane::{Connection, Error, Event, Posted};
+use crate::lane::{Connection, Error, Event, Outflow, Posted};
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::select::Caps;
 use crate::proto::wire::{IfaceAddress, id};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::rc::Rc;
 use ucx_sys::{self as sys, ucx};
 
 /// The longest frame that is put together on the stack and sent by `am_short`.
-const STAGED: usize = 256;
+pub(super) const STAGED: usize = 256;
 
 pub struct Endpoint {
     pub(super) raw: sys::uct_ep_h,
@@ -23,12 +23,21 @@ pub struct Endpoint {
     /// How many bytes a staged frame may have after its first 8; `None` without `am_short`.
     staged_limit: Option<u16>,
     pending: OnceCell<Box<Pending>>,
+    /// `Some` on a NIC.
+    pub(super) flow: Option<Rc<Outflow>>,
+    /// The frames that are shorter than this go by `am_short` in the flow. It is 0 until that is open.
+    pub(super) short_in_flow: Cell<usize>,
 }
 
 impl Endpoint {
     /// With an address it is connected to that interface. Without, it waits for [`Self::connect_to`].
-    pub fn new(iface: &Rc<Iface>, peer: Option<&IfaceAddress>) -> Result<Self, Error> {
+    pub fn new(
+        iface: &Rc<Iface>,
+        peer: Option<&IfaceAddress>,
+        flow: Option<Rc<Outflow>>,
+    ) -> Result<Self, Error> {
         assert!(peer.is_some() || !iface.caps.connects_to_iface);
+        assert!(flow.is_some() == iface.is_nic);
         let peer = peer.map(|peer| (padded(&peer.device), padded(&peer.iface)));
         let mut params = Extensible::<sys::uct_ep_params>::default();
         params.value.field_mask = sys::UCT_EP_PARAM_FIELD_IFACE.into();
@@ -43,7 +52,14 @@ impl Endpoint {
         // SAFETY: the mask names the fields that are set, and they outlive the call.
         explained(|| unsafe { ucx().uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
         let staged_limit = iface.caps.am_short.min(STAGED).checked_sub(8).map(|limit| limit as u16);
-        Ok(Self { raw, iface: iface.clone(), staged_limit, pending: OnceCell::new() })
+        Ok(Self {
+            raw,
+            iface: iface.clone(),
+            staged_limit,
+            pending: OnceCell::new(),
+            flow,
+            short_in_flow: Cell::new(0),
+        })
     }
 
     pub fn iface(&self) -> &Iface {
@@ -84,6 +100,9 @@ impl Endpoint {
 impl Connection for Endpoint {
     fn send(&self, id: u8, head: Buffer, body: Buffer) -> Posted {
         assert!(id < id::END);
+        if let Some(flow) = &self.flow {
+            return self.send_in_flow(flow, id, head, body);
+        }
         let len = head.len() + body.len();
         let rest = len.wrapping_sub(8);
         if self.staged_limit.is_none_or(|limit| rest > limit.into()) {
@@ -103,6 +122,9 @@ impl Connection for Endpoint {
 
     fn send_packed(&self, id: u8, len: usize, fill: &mut dyn FnMut(BufferMut)) -> Posted {
         assert!(id < id::END && len <= self.iface.caps.am_bcopy);
+        if let Some(flow) = &self.flow {
+            return self.send_packed_in_flow(flow, id, len, fill);
+        }
         // SAFETY: the length is within `am_bcopy`.
         posted_len(pack(len, fill, |callback, argument| unsafe {
             op!(self, ep_am_bcopy)(self.raw, id, callback, argument, 0)

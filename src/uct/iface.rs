@@ -11,9 +11,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use ucx_sys::{self as sys, ucx};
 
-/// A value for one of a transport's `UCX_*` variables. It applies unless the user set that variable.
+/// A value for one of a transport's `UCX_*` variables.
 #[derive(Clone, Debug)]
-pub struct Setting(pub &'static str, pub String);
+pub struct Setting {
+    pub name: &'static str,
+    pub value: String,
+    /// If not, it applies only where the user has not set that variable.
+    pub is_needed: bool,
+}
 
 pub struct Iface {
     pub(super) raw: sys::uct_iface_h,
@@ -25,7 +30,7 @@ pub struct Iface {
     pub caps: Caps,
     pub(super) is_dc: bool,
     pub(super) is_nic: bool,
-    /// Whether a read may pass a write, as under mlx5's adaptive routing. Others are not fenced:
+    /// Whether a read may pass a write, as on srd and under mlx5's adaptive routing. Others are not fenced:
     /// Soft-RoCE never finishes a fenced read that it has to send again.
     pub(super) reorders: bool,
     /// Whether its memory is in `/dev/shm`.
@@ -69,10 +74,12 @@ impl Iface {
                     &mut config,
                 )
             })?;
-            for Setting(name, value) in settings {
+            for Setting { name, value, is_needed } in settings {
                 // Releases differ in the prefix that they expect, and one may lack the variable.
                 let names = spellings(uct_name, name);
-                if names.iter().all(|name| std::env::var_os(format!("UCX_{name}")).is_none()) {
+                if *is_needed
+                    || names.iter().all(|name| std::env::var_os(format!("UCX_{name}")).is_none())
+                {
                     let value = c_string(value);
                     names.iter().any(|name| {
                         ucx().uct_config_modify(
@@ -100,6 +107,8 @@ impl Iface {
                 .inspect_err(|_| ucx().uct_iface_close(raw))?;
             (*raw).ops
         };
+        let is_nic = !resource.on_node && uct_name != TCP;
+        let caps = caps::read(&attributes.value, &domain.attributes);
         Ok(Rc::new(Self {
             raw,
             ops,
@@ -107,10 +116,10 @@ impl Iface {
             worker: worker.clone(),
             domain: domain.clone(),
             attributes: attributes.value,
-            caps: caps::read(&attributes.value, &domain.attributes),
-            is_nic: !resource.on_node && uct_name != TCP,
+            caps: if is_nic { caps::behind_tags(caps) } else { caps },
+            is_nic,
             is_dc: resource.transport.starts_with("dc"),
-            reorders: resource.transport.ends_with("mlx5"),
+            reorders: resource.transport.ends_with("mlx5") || resource.transport == "srd",
             is_posix: resource.transport == "posix",
             queue_len: text(&queue_len).parse().unwrap_or_default(),
         }))
@@ -119,14 +128,15 @@ impl Iface {
     /// Starts receiving. On rc this is what allocates and locks the receive buffers.
     pub fn listen(&self) -> Result<(), Error> {
         macro_rules! callbacks {
-            ($($id:literal)*) => { [$(worker::received::<$id>),*] };
+            ($($id:literal)*) => { [$([worker::received::<$id>, worker::received_in_flow::<$id>]),*] };
         }
-        const CALLBACKS: [AmCallback; id::END as usize] = callbacks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+        const CALLBACKS: [[AmCallback; 2]; id::END as usize] = callbacks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
         if self.caps.am_bcopy == 0 {
             return Ok(());
         }
         let worker = Rc::as_ptr(&self.worker).cast_mut().cast();
-        for (callback, id) in CALLBACKS.into_iter().zip(0..) {
+        for (callbacks, id) in CALLBACKS.into_iter().zip(0..) {
+            let callback = callbacks[usize::from(self.is_nic)];
             // SAFETY: the worker outlives the interface. Without the ASYNC flag, UCT runs the callback
             // only from progress.
             check(unsafe {

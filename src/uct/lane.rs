@@ -17,6 +17,7 @@ impl Lane for Rc<Iface> {
             iface: vec![0; self.attributes.iface_addr_len],
             frame_limit: self.caps.am_bcopy.clamp(IfaceAddress::MIN_FRAME, u32::MAX as usize)
                 as u32,
+            token: if self.is_nic { self.worker.token } else { 0 },
         };
         // SAFETY: each buffer has the length that the interface asked for.
         unsafe {
@@ -38,7 +39,7 @@ impl Lane for Rc<Iface> {
     }
 
     fn connect(&self, to: Remote) -> Result<Box<dyn Connection>, Error> {
-        Ok(Box::new(Endpoint::new(self, to.address)?))
+        Ok(Box::new(Endpoint::new(self, to.address, to.flow.cloned())?))
     }
 
     fn progress(&self, handlers: &Handlers) -> u32 {

@@ -4,56 +4,82 @@ use super::status::explained;
 use super::{Domain, Extensible, padded};
 use crate::lane::Error;
 use crate::mem::Buffer;
+use crate::proto::wire::PackedKey;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use ucx_sys::{self as sys, ucx};
+
+/// What peers may do to a registration. UCX's verbs domains ask the kernel for everything, but make a
+/// second key in the firmware for atomics.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Get,
+    PutAndGet,
+    Atomics,
+}
 
 /// A range that is registered with a device.
 pub struct MemoryHandle {
     domain: Arc<Domain>,
-    raw: sys::uct_mem_h,
+    /// Null once it is revoked.
+    raw: AtomicPtr<c_void>,
     pub range: Range<u64>,
-    pub packed_key: Vec<u8>,
 }
 
-// SAFETY: a registration belongs to its domain, which any thread may use.
-unsafe impl Send for MemoryHandle {}
-// SAFETY: as above.
-unsafe impl Sync for MemoryHandle {}
-
 impl MemoryHandle {
-    pub fn new(domain: &Arc<Domain>, range: Range<u64>) -> Result<Self, Error> {
+    pub fn new(domain: &Arc<Domain>, range: Range<u64>, access: Access) -> Result<Self, Error> {
         let (start, mut raw) =
             (ptr::with_exposed_provenance_mut(range.start as usize), ptr::null_mut());
+        let flags = match access {
+            Access::Get => sys::UCT_MD_MEM_ACCESS_RMA & !sys::UCT_MD_MEM_ACCESS_REMOTE_PUT,
+            Access::PutAndGet => sys::UCT_MD_MEM_ACCESS_RMA,
+            Access::Atomics => sys::UCT_MD_MEM_ACCESS_ALL,
+        };
+        let len = (range.end - range.start) as usize;
         // SAFETY: the kernel checks the range, and nothing here touches it.
-        explained(|| unsafe {
-            ucx().uct_md_mem_reg(
-                domain.raw,
-                start,
-                (range.end - range.start) as usize,
-                sys::UCT_MD_MEM_ACCESS_ALL,
-                &mut raw,
-            )
-        })?;
-        let mut handle = Self { domain: domain.clone(), raw, range, packed_key: Vec::new() };
-        handle.packed_key = pack_key(domain, raw)?;
-        Ok(handle)
+        explained(|| unsafe { ucx().uct_md_mem_reg(domain.raw, start, len, flags, &mut raw) })?;
+        Ok(Self { domain: domain.clone(), raw: raw.into(), range })
+    }
+
+    /// What a peer needs to reach it. The domain's keys are no longer than that.
+    pub fn pack_key(&self) -> Result<PackedKey, Error> {
+        let mut key = PackedKey::default();
+        let packed = pack_key(&self.domain, self.raw())?;
+        key[..packed.len()].copy_from_slice(&packed);
+        Ok(key)
     }
 
     /// The handle to pass along with `buffer`, which lies in the range.
     pub(super) fn raw_for<A>(&self, buffer: Buffer<A>) -> sys::uct_mem_h {
         let (start, len) = (buffer.address(), buffer.len() as u64);
         assert!(self.range.start <= start && start + len <= self.range.end);
-        self.raw
+        self.raw()
+    }
+
+    fn raw(&self) -> sys::uct_mem_h {
+        Some(self.raw.load(Relaxed)).filter(|raw| !raw.is_null()).expect("it is not revoked")
+    }
+
+    /// Ends the registration now. The device then refuses its key.
+    ///
+    /// # Safety
+    /// No other method is running, and no operation of this process is using it.
+    pub unsafe fn revoke(&self) {
+        let raw = self.raw.swap(ptr::null_mut(), Relaxed);
+        if !raw.is_null() {
+            // SAFETY: the handle is this domain's. The rest is from the caller.
+            unsafe { ucx().uct_md_mem_dereg(self.domain.raw, raw) };
+        }
     }
 }
 
 impl Drop for MemoryHandle {
     fn drop(&mut self) {
-        // SAFETY: the handle is this domain's, and is used no more.
-        unsafe { ucx().uct_md_mem_dereg(self.domain.raw, self.raw) };
+        // SAFETY: whoever uses it for an operation keeps it until that has ended.
+        unsafe { self.revoke() }
     }
 }
 

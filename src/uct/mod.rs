@@ -14,6 +14,7 @@ mod caps;
 mod config;
 mod domain;
 mod endpoint;
+mod flow;
 mod iface;
 mod lane;
 mod library;
@@ -32,7 +33,9 @@ pub use domain::Domain;
 pub use endpoint::Endpoint;
 pub use iface::{Iface, Setting};
 pub use library::load;
-pub use memory::{MemoryHandle, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps};
+pub use memory::{
+    Access, MemoryHandle, RemoteKey, forward_unmap, take_over_unmap_events, watch_unmaps,
+};
 pub use poller::Poller;
 pub use rma::Remote;
 pub use shared::{SharedWords, free_shared_memory, posix_uses_proc};
@@ -106,7 +109,8 @@ fn spellings(transport: &str, name: &str) -> Vec<String> {
     let inherited: &[&str] = match family {
         "POSIX" | "SYSV" | "XPMEM" => &["MM", "SM"],
         "CMA" | "KNEM" => &["SCOPY", "SM"],
-        "RC" | "DC" | "UD" => &["IB"],
+        "DC" => &["RC", "IB"],
+        "RC" | "UD" | "SRD" => &["IB"],
         _ => &[],
     };
     let prefixes = [&[own.as_str(), family], inherited].concat();

@@ -1,4 +1,4 @@
-//! An endpoint's puts, gets, atomics and zero-copy sends.
+//! An endpoint's puts, gets and atomics.
 
 use super::endpoint::Endpoint;
 use super::memory::{MemoryHandle, RemoteKey};
@@ -26,26 +26,6 @@ impl Remote<'_> {
 }
 
 impl Endpoint {
-    /// Sends a frame without copying `body`.
-    ///
-    /// # Safety
-    /// `head`, `body` and `memory` stay valid until the event.
-    pub unsafe fn am_zcopy(
-        &self,
-        id: u8,
-        head: Buffer,
-        (body, memory): (Buffer, &MemoryHandle),
-        notify: Notify,
-    ) -> Posted {
-        let caps = self.caps();
-        assert!(head.len() <= caps.am_header && caps.am_zcopy.admits(head.len() + body.len()));
-        let (header, body) = (head.as_ptr().cast(), iov(body, memory.raw_for(body)));
-        // SAFETY: the lengths are within the limits. The rest is from the caller.
-        self.with_request(notify, |done, _| unsafe {
-            op!(self, ep_am_zcopy)(self.raw, id, header, head.len() as u32, &body, 1, 0, done)
-        })
-    }
-
     /// Puts up to `put_bcopy` bytes, which are free again on return. No event follows.
     pub fn put_bcopy(&self, from: Buffer, to: Remote) -> Posted {
         self.assert_checks_keys();
@@ -207,7 +187,7 @@ impl Endpoint {
     }
 
     /// `post` gets a completion, and a word that stays in place until UCT completes it.
-    fn with_request(
+    pub(super) fn with_request(
         &self,
         notify: Notify,
         post: impl FnOnce(*mut sys::uct_completion_t, *mut u64) -> sys::ucs_status_t,

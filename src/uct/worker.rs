@@ -2,7 +2,7 @@
 
 use super::callback_queue::QueueLayout;
 use super::status::{self, explained};
-use crate::lane::{CompletionHandler, Error, Event, Events, Handlers};
+use crate::lane::{CompletionHandler, Error, Event, Events, Handlers, Inflows};
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_uint, c_void};
 use std::ptr;
@@ -29,29 +29,39 @@ pub struct Worker {
     /// Where frames go during a progress call, and null outside one.
     handlers: Cell<*const Handlers>,
     pub events: Rc<Events>,
+    /// What a peer needs to open a flow to it.
+    pub(super) token: u64,
+    pub inflows: Inflows,
     #[expect(clippy::vec_box, reason = "UCT holds their addresses")]
     requests: RefCell<Vec<Box<UnsafeCell<Request>>>>,
     free_requests: RefCell<Vec<*mut Request>>,
 }
 
 impl Worker {
-    pub fn new() -> Result<Rc<Self>, Error> {
+    /// If it `changes_threads`, a ConnectX pays a fence for each operation.
+    pub fn new(token: u64, changes_threads: bool) -> Result<Rc<Self>, Error> {
         let (mut async_context, mut raw) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: each call gets valid outputs, and what is destroyed after an error has no user.
         let queue_layout = unsafe {
             let mode = sys::UCS_ASYNC_MODE_THREAD_MUTEX;
             explained(|| ucx().ucs_async_context_create(mode, &mut async_context))?;
-            let mode = sys::UCS_THREAD_MODE_SERIALIZED;
+            let mode = match changes_threads {
+                true => sys::UCS_THREAD_MODE_SERIALIZED,
+                false => sys::UCS_THREAD_MODE_SINGLE,
+            };
             explained(|| ucx().uct_worker_create(async_context, mode, &mut raw))
                 .and_then(|()| QueueLayout::of(raw).inspect_err(|_| ucx().uct_worker_destroy(raw)))
                 .inspect_err(|_| ucx().ucs_async_context_destroy(async_context))?
         };
+        let events = Rc::<Events>::default();
         Ok(Rc::new(Self {
             raw,
             async_context,
             queue_layout,
             handlers: Cell::new(ptr::null()),
-            events: Rc::default(),
+            token,
+            inflows: Inflows::new(token, events.clone()),
+            events,
             requests: RefCell::default(),
             free_requests: RefCell::default(),
         }))
@@ -138,6 +148,33 @@ pub(super) unsafe extern "C" fn received<const ID: u8>(
         (handlers, std::slice::from_raw_parts(data.cast(), len))
     };
     handlers.expect("UCT delivers frames only during progress").deliver(ID, frame);
+    sys::UCS_OK
+}
+
+/// The same for a NIC, whose frames start with the tag of their flow.
+///
+/// # Safety
+/// As for [`received`].
+pub(super) unsafe extern "C" fn received_in_flow<const ID: u8>(
+    worker: *mut c_void,
+    data: *mut c_void,
+    len: usize,
+    flags: c_uint,
+) -> sys::ucs_status_t {
+    // SAFETY: from the caller.
+    let (inflows, frame) = unsafe {
+        (&(*worker.cast::<Worker>()).inflows, std::slice::from_raw_parts(data.cast(), len))
+    };
+    match frame.split_first_chunk() {
+        Some((tag, rest)) if inflows.admit(ID, u64::from_le_bytes(*tag), rest.len()) => {
+            // SAFETY: from the caller, and the rest lies in the data.
+            return unsafe {
+                received::<ID>(worker, rest.as_ptr().cast_mut().cast(), rest.len(), flags)
+            };
+        }
+        Some(_) => {}
+        None => inflows.note_foreign_frame(),
+    }
     sys::UCS_OK
 }
 

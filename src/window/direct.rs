@@ -3,6 +3,7 @@
 use super::error::Result;
 use super::origin::{Locked, Window};
 use super::request::Request;
+use super::short::Short;
 use super::target::claim;
 use super::transfer::{Access, Layouts};
 use crate::engine::{Completion, Operation, Refused, SendMode, Transfer};
@@ -115,6 +116,40 @@ impl Window {
 }
 
 impl Locked<'_> {
+    /// Starts a put, a get, or an atomic that the NIC has. That needs no wait, because a NIC keeps the
+    /// order of its atomics.
+    #[inline(never)]
+    pub(super) fn try_direct(&mut self, access: Short, offset: u64) -> Option<()> {
+        let Short { kernel, rank, size, from, into, .. } = access;
+        let operation = match kernel.reduction().map(|how| how.operator) {
+            _ if !kernel.is_atomic() && kernel.fetches() => Operation::Get(into),
+            _ if !kernel.is_atomic() => Operation::Put(from),
+            operator => {
+                (size == WORD).then_some(())?;
+                let word = |index| {
+                    let mut word = [0; WORD];
+                    from.buffer().slice(index * WORD, WORD).read(&mut word);
+                    u64::from_ne_bytes(word)
+                };
+                let (op, operand) = match operator {
+                    None => (AtomicOp::CompareSwap(word(1)), word(0)),
+                    Some(Operator::NoOp) => (AtomicOp::Add, 0),
+                    Some(Operator::Sum) => (AtomicOp::Add, word(0)),
+                    Some(_) => return None,
+                };
+                let atomic = Atomic { op, width: Width::Bits64, operand };
+                let target = &self.state.targets[rank];
+                let is_one = self.window.engine.is_one_nic_operation(
+                    &target.peer,
+                    atomic,
+                    target.handle.base + offset,
+                );
+                is_one.then_some(Operation::Atomic(atomic, into))?
+            }
+        };
+        self.start(rank, operation, offset, None).ok()?.then_some(())
+    }
+
     /// False if the engine has no room, which it always has for an atomic.
     fn start(
         &mut self,

@@ -40,7 +40,7 @@ impl Target {
     }
 
     #[inline]
-    fn is_settled_by_requests(&self, level: Level) -> bool {
+    pub fn is_settled_by_requests(&self, level: Level) -> bool {
         let is_done = match level {
             Level::Local => self.last_request.is_none() && self.answered() >= self.last_fetch,
             Level::Unlocked if self.lock.is_some() => false,

@@ -8,17 +8,18 @@ use super::origin::{Locked, Window};
 use super::settle::Level;
 use super::target::{Awaited, Gate};
 use crate::engine::{Context, SendMode};
-use crate::mem::{Buffer, LentMut, Strided};
+use crate::mem::{Lent, LentMut, Strided};
 use crate::proto::wire::window::{self as wire, Lock};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 /// `size` contiguous bytes of a target. `from` and `into` are empty unless the kernel needs them.
-pub struct Short<'a> {
+pub struct Short {
     pub kernel: Kernel,
     pub rank: usize,
     pub displacement: isize,
     pub size: usize,
-    pub from: Buffer<'a>,
+    /// Only a put's source is kept after the call.
+    pub from: Lent,
     pub into: LentMut,
 }
 
@@ -26,7 +27,8 @@ impl Window {
     /// For a mapped target, in a process without threads.
     #[inline(always)]
     pub fn try_mapped(&self, access: &Short) -> bool {
-        let &Short { kernel, rank, displacement, size, from, ref into } = access;
+        let &Short { kernel, rank, displacement, size, ref from, ref into } = access;
+        let from = from.buffer();
         self.is_allocated
             && self
                 .try_alone(
@@ -122,7 +124,7 @@ impl Window {
         true
     }
 
-    /// For a target whose requests are all that is unsettled. Unlike the others, it waits.
+    /// For a target whose requests, or whose direct accesses, are all that is unsettled. Unlike the others, it waits.
     #[inline(never)]
     pub fn flush_requests(&self, rank: usize, level: Level) -> Result {
         let ask = self.try_alone(
@@ -144,7 +146,7 @@ impl Window {
                 Some(target.asked)
             },
         );
-        let Some(answers) = ask else { return self.flush(rank, level) };
+        let Some(answers) = ask else { return self.flush_without_requests(rank, level) };
         self.wait(
             #[inline(always)]
             |locked| {
@@ -158,6 +160,17 @@ impl Window {
         )
     }
 
+    #[inline(never)]
+    fn flush_without_requests(&self, rank: usize, level: Level) -> Result {
+        let has_only_direct = self.try_alone(|Locked { state, .. }| {
+            let target = state.targets.get_mut(rank).filter(|_| state.epoch.is_passive())?;
+            let is_plain = target.gate == Gate::Open && target.memory.is_none();
+            (is_plain && !target.direct.is_flushed() && target.is_settled_by_requests(level))
+                .then_some(())
+        });
+        if has_only_direct.is_some() { self.flush_direct(rank) } else { self.flush(rank, level) }
+    }
+
     #[inline(always)]
     fn try_alone<R>(&self, work: impl FnOnce(&mut Locked) -> Option<R>) -> Option<R> {
         self.locked_in(self.engine.only_context()?, work)
@@ -167,8 +180,9 @@ impl Window {
 impl Locked<'_> {
     #[inline(always)]
     fn try_short(&mut self, access: Short) -> Option<()> {
-        let (Short { kernel, rank, displacement, size, from, into }, window) =
+        let (Short { kernel, rank, displacement, size, from: lent, into }, window) =
             (access, self.window);
+        let from = lent.buffer();
         let context: &Context = self.context;
         let mut target =
             self.state.targets.get_mut(rank).filter(|_| size.wrapping_sub(1) < LOCAL_PART)?;
@@ -218,7 +232,15 @@ impl Locked<'_> {
                     false => target.is_dirty = true,
                 }
             }
-            _ => return None,
+            _ => {
+                let end = offset.checked_add(size as u64)?;
+                let is_plain = target.gate == Gate::Open && !(target.is_stale || window.is_dynamic);
+                (is_plain && end <= target.handle.len).then_some(())?;
+                self.try_direct(
+                    Short { kernel, rank, displacement, size, from: lent, into },
+                    offset,
+                )?
+            }
         }
         count(context, path);
         Some(())

@@ -47,7 +47,7 @@ struct Untouched {
     unit: NonZero<u32>,
 }
 
-const _: () = assert!(size_of::<Member>() + MAX_RAILS * KEY_BYTES <= 64);
+const _: () = assert!(size_of::<Member>() == 32 && MAX_RAILS <= u8::BITS as usize);
 
 impl Members {
     /// Fails if a rank has not made its part.

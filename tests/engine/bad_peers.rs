@@ -47,10 +47,14 @@ fn uct_lane(offer: &Offer, theirs: &LaneAddress) -> Box<dyn Lane> {
     let (_, domain) = Domain::open_all(std::slice::from_ref(&offer.domain)).unwrap().remove(0);
     // A shared-memory sender assumes that the receiver's queue is laid out like its own.
     let ([entries, _], segment) = (theirs.geometry, theirs.first.frame_limit);
-    let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)]
-        .map(|(name, value)| Setting(name, value.to_string()));
+    let layout = [("FIFO_SIZE", entries), ("SEG_SIZE", segment)].map(|(name, value)| Setting {
+        name,
+        value: value.to_string(),
+        is_needed: true,
+    });
     let iface =
-        Iface::open(&Worker::new().unwrap(), &domain.unwrap(), &offer.resource, &layout).unwrap();
+        Iface::open(&Worker::new(0, true).unwrap(), &domain.unwrap(), &offer.resource, &layout)
+            .unwrap();
     iface.listen().unwrap();
     Box::new(iface)
 }
@@ -58,7 +62,8 @@ fn uct_lane(offer: &Offer, theirs: &LaneAddress) -> Box<dyn Lane> {
 fn tcp_lane(offer: &Offer) -> Box<dyn Lane> {
     let (addresses, peer_timeout) =
         (vec![(0, offer.ip.unwrap().address())], Duration::from_secs(60));
-    let settings = Settings { name: sender().name(), addresses, ports: None, peer_timeout };
+    let settings =
+        Settings { name: sender().name(), addresses, ports: None, peer_timeout, failover: false };
     Box::new(TcpLane::new(Tcp::open(settings).unwrap(), sender().worker(), Rc::default()))
 }
 
@@ -76,7 +81,8 @@ impl<'a> Stranger<'a> {
         }
         let contact = Contact::new(engine.plan(), (&published, &published), Roles::MESSAGES);
         let (address, contact) = (Some(theirs.address(worker)), contact.as_ref());
-        let endpoint = lane.connect(Remote { name: name(0), worker, address, contact }).unwrap();
+        let endpoint =
+            lane.connect(Remote { name: name(0), worker, address, contact, flow: None }).unwrap();
         let frame_limit = IfaceAddress::MIN_FRAME as u32;
         let address = IfaceAddress { frame_limit, ..lane.address().unwrap() };
         Self { job, endpoint, lane, address, handlers, replies }

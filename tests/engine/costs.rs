@@ -90,3 +90,24 @@ fn each_of_100_000_idle_peers_costs_at_most_256_bytes_and_no_connection() {
     });
     assert!((1..=256).contains(&(usage.bytes as usize).div_ceil(PEERS)), "{usage:?}");
 }
+
+#[test]
+fn the_memory_of_1_000_active_peers_is_the_same_among_100_000() {
+    const ACTIVE: usize = 1000;
+    let cost_among = |peers: usize| {
+        let job = Job::with("posix", 2, |settings| settings.rings = 0);
+        let (rank, all) = (&job.ranks[0], 2..peers + 2);
+        let all: Vec<_> = all.map(|number| job.ranks[0].peer(number)).collect();
+        job.ranks[1].log.discards.store(true, Relaxed);
+        let usage = usage_of(|| {
+            all.iter()
+                .step_by(peers / ACTIVE)
+                .for_each(|peer| _ = rank.send(peer, PLAIN, BufferMut::EMPTY, false));
+            job.run_until(|| job.ranks[1].received() == ACTIVE);
+        });
+        assert_eq!(rank.engine.count(Counter::Connections), ACTIVE as u64);
+        usage.bytes as usize
+    };
+    let (alone, among_many) = (cost_among(ACTIVE), cost_among(100_000));
+    assert!(among_many <= alone + alone / 50 && alone < ACTIVE * 2048, "{alone}, {among_many}");
+}

@@ -85,6 +85,7 @@ class Site:
             Fabric.TWO_HOSTS: "tcp/eth0",
             Fabric.DC: "dc_mlx5/mlx5_0:1",
             Fabric.RC: "rc_mlx5/mlx5_0:1",
+            Fabric.SRD: "srd/mlx5_0:1",
         }[self.fabric]
 
     def program(self, name: str) -> Path:

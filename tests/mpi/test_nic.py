@@ -128,7 +128,8 @@ def test_killed_peer(site: Site, operation: str) -> None:
 
 @on(NICS)
 @pytest.mark.parametrize("operation", ["send", "get"])
-def test_lost_device(site: Site, operation: str) -> None:
+def test_the_only_device_is_lost(site: Site, operation: str) -> None:
     env = {"CUT_LINK": "touch /run/nic/mlx5_0.down"}
-    result = site.run(f"faults cut:{operation}", mca=NO_REPORT, env=env, timeout=20)
+    mca = {**NO_REPORT, "btl_uct_memory_domains": "posix,mlx5_0"}
+    result = site.run(f"faults cut:{operation}", mca=mca, env=env, timeout=20)
     assert_stopped(result, f"Cannot reach rank 1 .*over {site.lane}")

@@ -1,5 +1,6 @@
 //! What must hold when any bytes are decoded. The fuzz targets and the seeded tests share these.
 
+use btl_uct::proto::wire::flow::{Control, RECORD_HEAD, next_record};
 use btl_uct::proto::wire::greeting::{Challenged, Dial, Hello, Secret};
 use btl_uct::proto::wire::matching::{
     Cancel, Envelope, Notice, Opening, PIECE, PieceFrame, STREAM,
@@ -45,8 +46,15 @@ pub fn check_addresses(bytes: &[u8]) {
     }
 }
 
-/// Connection requests, and the frames that open streams.
+/// Connection requests, and the frames that open streams and flows.
 pub fn check_wireup(bytes: &[u8]) {
+    if let Ok(control) = Control::decode(bytes) {
+        assert_eq!(control.encode(), bytes);
+    }
+    let mut rest = bytes;
+    if let Ok(Some((_, frame))) = next_record(&mut rest) {
+        assert_eq!([frame, rest].concat(), bytes[RECORD_HEAD..]);
+    }
     if let Ok(wireup_request) = WireupRequest::decode(bytes) {
         assert_eq!(wireup_request.encode(), bytes);
         assert!(wireup_request.sender.worker().index() < WorkerId::END);

@@ -58,6 +58,12 @@ pub fn caps(transport: &str) -> Caps {
         }
         "rc_mlx5" => reliable(234, 8254, 220, 1 << 30),
         "dc_mlx5" => Caps { connects_to_iface: true, ..reliable(186, 8254, 172, 1 << 30) },
+        "srd" => Caps {
+            atomics32: AtomicSet(0),
+            atomics64: AtomicSet(0),
+            connects_to_iface: true,
+            ..reliable(21, 4085, 0, 1 << 30)
+        },
         "ud_verbs" => Caps { am_short: 88, am_bcopy: 4088, am_zcopy: up_to(4088), ..nic },
         "ud_mlx5" => Caps { am_short: 180, am_bcopy: 4088, am_zcopy: up_to(4088), ..nic },
         other => panic!("no table for {other}"),
@@ -75,12 +81,16 @@ pub struct Node {
     machine: u8,
     pub domains: Vec<DomainName>,
     pub offers: Vec<Offer>,
+    pub local_rank: usize,
+    /// How devices differ from the tables.
+    changes: Vec<(String, fn(&mut Caps))>,
 }
 
 impl Node {
     /// A node with shared memory, cma and loopback.
     pub fn bare(machine: u8) -> Self {
-        let empty = Self { machine, domains: vec![], offers: vec![] };
+        let empty =
+            Self { machine, domains: vec![], offers: vec![], local_rank: 0, changes: vec![] };
         let add = |node: Self, name| node.with_domain(name, name, "memory", &[name]);
         ["self", "sysv", "posix", "cma"].into_iter().fold(empty, add).with_ip("lo", [127, 0, 0, 1])
     }
@@ -109,6 +119,11 @@ impl Node {
         self.with_domain("ib", name, &format!("{name}:1"), transports)
     }
 
+    pub fn changing(mut self, domain: &str, change: fn(&mut Caps)) -> Self {
+        self.changes.push((domain.into(), change));
+        self
+    }
+
     pub fn with_domain(
         mut self,
         component: &str,
@@ -131,7 +146,12 @@ impl Node {
     pub fn plan(&self, lists: &Lists) -> Result<Plan, Error> {
         let filter = Filter::new(lists)?;
         filter.check(&self.domains, &self.offers)?;
-        Plan::new(&filter, &self.offers, |offer| Ok(caps(&offer.resource.transport)))
+        Plan::new(&filter, &self.offers, self.local_rank, |offer| {
+            let mut caps = caps(&offer.resource.transport);
+            let changes = self.changes.iter().filter(|(domain, _)| *domain == offer.domain.name);
+            changes.for_each(|(_, change)| change(&mut caps));
+            Ok(caps)
+        })
     }
 
     /// A process of a job that spans nodes.
@@ -147,6 +167,7 @@ impl Node {
                 roles: lane.roles,
                 geometry: if lane.class == Class::Shared { [128, 100] } else { [0; 2] },
                 ip: lane.offer.ip,
+                gigabits: lane.speed,
                 key_slot: lane.key_slot,
                 first: address.clone(),
                 service: address.clone(),

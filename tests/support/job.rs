@@ -146,7 +146,10 @@ impl Job {
                 connection_retry: Duration::from_millis(2),
                 peer_timeout: LIFETIME,
                 tcp_ports: None,
+                failover: true,
+                ranks: size,
                 local_ranks: size,
+                local_rank: rank,
                 spans_nodes: false,
             };
             adjust(&mut settings);

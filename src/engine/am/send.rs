@@ -158,7 +158,7 @@ impl Sender {
             }
             _ => endpoint.send_payload(Payload { framing, head, body }, Some((completion, weight))),
         }
-        if matches!(endpoint.class, Class::Rdma | Class::Datagram) && endpoint.is_backed_up() {
+        if endpoint.class.is_nic() && endpoint.is_backed_up() {
             self.worker.deferred.schedule(Due::REFUSED);
         }
     }
@@ -172,6 +172,7 @@ impl Sender {
         if body.len() < tuning::ZCOPY_FROM
             || endpoint.class != Class::Rdma
             || endpoint.is_backed_up()
+            || endpoint.breakage().is_some()
         {
             return None;
         }
@@ -213,7 +214,7 @@ impl Sender {
         if let (Class::Shared | Class::Rdma, Some(peer)) = (endpoint.class, ours) {
             endpoint.serve_inline_sends_of(peer);
         }
-        self.endpoints.borrow_mut().insert(peer, endpoint.clone());
+        self.endpoints.borrow_mut().insert(&self.shared.peers, peer, endpoint.clone());
         endpoint
     }
 
@@ -256,7 +257,15 @@ impl ZcopySends {
 impl CompletionHandler for ZcopySends {
     fn completed(self: Rc<Self>, key: usize, result: Result<u64, lane::Error>) {
         let (Outgoing { completion, .. }, _, endpoint) = self.unfinished.borrow_mut().remove(key);
-        let error = result.err().map(|cause| endpoint.fail_operation(cause));
+        let error = match result {
+            Ok(_) => None,
+            // The flow has a copy.
+            Err(cause) if endpoint.may_fail_over() => {
+                endpoint.fail(cause.0);
+                None
+            }
+            Err(cause) => Some(endpoint.fail_operation(cause)),
+        };
         self.worker.deferred.complete(completion, error);
     }
 }

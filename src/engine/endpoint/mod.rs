@@ -1,7 +1,9 @@
 //! An endpoint: one worker's connection to one worker of a peer, and the queue of what waits to leave.
 
+mod failure;
 mod outbound;
 mod queue;
+mod tunnel;
 
 pub use outbound::Outbound;
 pub use queue::{InPlace, Payload, PendingOps, RecordMark, SendMode};
@@ -9,7 +11,7 @@ pub use queue::{InPlace, Payload, PendingOps, RecordMark, SendMode};
 use super::error::Error;
 use super::inline::InlineSend;
 use super::peer::Peer;
-use crate::lane::{self, Connection, Posted};
+use crate::lane::{Connection, Outflow, Posted};
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::select::{Caps, Contact};
 use crate::proto::wire::{Class, IfaceAddress, LanePair, Name, Process, WorkerId};
@@ -45,6 +47,8 @@ enum State {
     Connecting,
     /// The lane has refused a send, and will tell when it has room.
     Pending,
+    /// Its NIC has failed, and the worker has yet to find a detour.
+    Broken,
     Failed,
 }
 
@@ -83,7 +87,15 @@ pub struct Endpoint {
     /// The same shortcut, for a client that holds the endpoint itself.
     own_inline: InlineSend,
     was_open: Cell<bool>,
+    /// `Some` on a NIC.
+    pub flow: Option<Rc<Outflow>>,
+    /// Why its own lane failed, and why nothing more can leave. A detour may lie between the two.
+    breakage: OnceCell<Arc<Error>>,
     failure: OnceCell<Arc<Error>>,
+    /// After a detour, the connection that it had. The NIC may still be working on its operations.
+    former: Cell<Option<Box<dyn Connection>>>,
+    /// The endpoints whose detours run through this one.
+    riders: RefCell<Vec<Weak<Self>>>,
     /// `Some` once the failure has been reported; true if it had cost operations by then.
     reported: Cell<Option<bool>>,
     outbound: Rc<Outbound>,
@@ -99,6 +111,7 @@ impl Endpoint {
         to: Destination,
         our_frame_limit: u32,
         ring_setup: RingSetup,
+        flow: Option<Outflow>,
     ) -> Rc<Self> {
         let (lane, sets) = (to.key.lanes.local, &outbound.lane_sets);
         let class = outbound.lanes.class(lane);
@@ -121,7 +134,11 @@ impl Endpoint {
             inline_peer: OnceCell::new(),
             own_inline: InlineSend::default(),
             was_open: Cell::new(false),
+            flow: flow.map(Rc::new),
+            breakage: OnceCell::new(),
             failure: OnceCell::new(),
+            former: Cell::new(None),
+            riders: RefCell::default(),
             reported: Cell::new(None),
             outbound: outbound.clone(),
             this: this.clone(),
@@ -173,12 +190,12 @@ impl Endpoint {
     /// Posts an operation that only UCT has, ahead of whatever is queued. False if it was not taken.
     #[inline]
     pub fn post_uct(&self, operation: impl FnOnce(&uct::Endpoint) -> Posted) -> bool {
-        self.post(|connection| operation(as_uct(connection)))
+        self.post(|connection| as_uct(connection).map_or(Ok(false), operation))
     }
 
-    /// Gives `work` the UCT endpoint, in any state. `None` if there is no connection.
+    /// Gives `work` the UCT endpoint, in any state. `None` if there is none, as after a detour.
     pub fn with_uct<R>(&self, work: impl FnOnce(&uct::Endpoint) -> R) -> Option<R> {
-        self.connection.borrow().as_deref().map(as_uct).map(work)
+        self.connection.borrow().as_deref().and_then(as_uct).map(work)
     }
 
     /// Every operation but an inline send reaches the lane through here. The borrow is exclusive, so that a `fill` which
@@ -303,42 +320,6 @@ impl Endpoint {
         }
     }
 
-    /// Nothing more leaves. The worker frees the connection and fails the operations at its next
-    /// progress. The first cause stands.
-    #[cold]
-    pub fn fail(&self, cause: String) {
-        let in_use = self.connection.borrow().as_deref().and_then(Connection::lane_in_use);
-        let lane = self.outbound.lanes.label(in_use.unwrap_or(self.to.key.lanes.local));
-        if self.failure.set(Error::Lost { peer: self.peer(), lane, cause }.into()).is_ok() {
-            self.close_inline_send();
-            self.state.set(State::Failed);
-            self.outbound.list_failed(self.rc());
-        }
-    }
-
-    /// The same, for an operation that UCT has completed with an error, or that could not be posted.
-    /// Returns the error to end that operation with.
-    #[cold]
-    pub fn fail_operation(&self, cause: lane::Error) -> Arc<Error> {
-        self.fail(cause.0);
-        let error = self.failure().expect("it has just failed").clone();
-        if self.should_report(true) {
-            self.outbound.deferred.report_error(error.clone());
-        }
-        error
-    }
-
-    pub fn failure(&self) -> Option<&Arc<Error>> {
-        self.failure.get()
-    }
-
-    /// A failure is reported once, and once more if it costs operations only later.
-    pub fn should_report(&self, lost_operations: bool) -> bool {
-        let before = self.reported.get();
-        self.reported.set(before.max(Some(lost_operations)));
-        before < Some(lost_operations)
-    }
-
     fn rc(&self) -> Rc<Self> {
         self.this.upgrade().expect("an endpoint lives in an `Rc`")
     }
@@ -350,6 +331,6 @@ impl Drop for Endpoint {
     }
 }
 
-fn as_uct(connection: &dyn Connection) -> &uct::Endpoint {
-    (connection as &dyn Any).downcast_ref().expect("the lane's role needs UCT")
+fn as_uct(connection: &dyn Connection) -> Option<&uct::Endpoint> {
+    (connection as &dyn Any).downcast_ref()
 }

@@ -20,6 +20,8 @@ pub struct Outbound {
     queued_bytes: Cell<usize>,
     /// The endpoints whose queues progress has to retry.
     to_retry: RefCell<Vec<Rc<Endpoint>>>,
+    /// The carriers that a retry has given frames to.
+    listed_late: RefCell<Vec<Rc<Endpoint>>>,
     failed: RefCell<Vec<Rc<Endpoint>>>,
     spare_buffers: RefCell<Vec<Vec<u8>>>,
     pub deferred: Rc<Deferred>,
@@ -28,8 +30,19 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(lanes: Arc<Lanes>, deferred: Rc<Deferred>) -> Self {
-        let (lane_sets, polls, queued_bytes, to_retry, failed, spare_buffers) = Default::default();
-        Self { lane_sets, polls, queued_bytes, to_retry, failed, spare_buffers, deferred, lanes }
+        let (lane_sets, polls, queued_bytes, to_retry, listed_late, failed, spare_buffers) =
+            Default::default();
+        Self {
+            lane_sets,
+            polls,
+            queued_bytes,
+            to_retry,
+            listed_late,
+            failed,
+            spare_buffers,
+            deferred,
+            lanes,
+        }
     }
 
     #[inline(always)]
@@ -61,8 +74,21 @@ impl Outbound {
 
     #[inline]
     pub(super) fn list(&self, endpoint: Rc<Endpoint>) {
-        self.to_retry.borrow_mut().push(endpoint);
+        match self.to_retry.try_borrow_mut() {
+            Ok(mut to_retry) => to_retry.push(endpoint),
+            Err(_) => return self.list_later(endpoint),
+        }
         self.deferred.schedule(Due::QUEUES);
+    }
+
+    #[cold]
+    fn list_later(&self, endpoint: Rc<Endpoint>) {
+        self.listed_late.borrow_mut().push(endpoint);
+        self.deferred.schedule(Due::FLOWS);
+    }
+
+    pub fn list_carriers(&self) {
+        self.listed_late.take().into_iter().for_each(|endpoint| self.list(endpoint));
     }
 
     /// Sends what the lanes take from every queue. It neither polls nor calls a client.
@@ -89,6 +115,9 @@ impl Outbound {
 
     /// For a worker that closes: the lists and their endpoints keep each other alive.
     pub fn clear(&self) {
-        [self.to_retry.take(), self.failed.take()].concat().iter().for_each(|e| e.drop_queued());
+        [self.to_retry.take(), self.listed_late.take(), self.failed.take()]
+            .concat()
+            .iter()
+            .for_each(|e| e.drop_queued());
     }
 }

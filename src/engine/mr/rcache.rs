@@ -4,9 +4,10 @@ use crate::engine::counters::{Counter, Counters};
 use crate::engine::error::Error;
 use crate::engine::lanes::Lanes;
 use crate::engine::os;
+use crate::lane;
 use crate::mem::Buffer;
 use crate::proto::ranges::RangeCache;
-use crate::uct::MemoryHandle;
+use crate::uct::{Access, MemoryHandle};
 use crossbeam_queue::ArrayQueue;
 use parking_lot::Mutex;
 use std::ops::Range;
@@ -36,6 +37,17 @@ pub enum NotRegistered {
     Failed(Error),
 }
 
+impl NotRegistered {
+    pub fn failed((lanes, lane): (&Lanes, u8), range: &Range<u64>, cause: lane::Error) -> Self {
+        let (device, len) = (lanes.lane(lane).offer.domain.name.clone(), range.end - range.start);
+        Self::Failed(Error::Registration { device, len, cause: cause.0 })
+    }
+}
+
+fn rounded(buffer: Buffer, unit: u64) -> Range<u64> {
+    buffer.address() / unit * unit..(buffer.address() + buffer.len() as u64).next_multiple_of(unit)
+}
+
 pub struct Rcache {
     /// Whether every unmapping reaches [`note_unmapped`]. If not, nothing is kept.
     pub is_caching: bool,
@@ -63,7 +75,8 @@ impl Rcache {
         Self { is_caching, cache: cache.into(), counters: Counters::default() }
     }
 
-    /// Registers the pages of `buffer`, which is not empty, with a lane's device.
+    /// Registers the pages of `buffer`, which is not empty, with a lane's device, for this process's own
+    /// operations and for peers' gets.
     pub fn register(
         &self,
         lanes: &Lanes,
@@ -71,8 +84,7 @@ impl Rcache {
         buffer: Buffer,
         writable: bool,
     ) -> Result<Arc<MemoryHandle>, NotRegistered> {
-        let (page, start) = (os::page_size(), buffer.address());
-        let pages = start / page * page..(start + buffer.len() as u64).next_multiple_of(page);
+        let pages = rounded(buffer, os::page_size());
         let mut cache = self.cache.lock();
         cache.forget_unmapped();
         if let Some(memory) = cache.registered.find(lane, &pages) {
@@ -83,10 +95,34 @@ impl Rcache {
         if !writable && ends.any(|end| cache.read_only.find(0, &(end..end + 1)).is_some()) {
             return Err(NotRegistered::ReadOnly);
         }
-        // A buffer that is sent from is often received into next, so this asks for write access too.
-        let register = || MemoryHandle::new(lanes.domain(lane.into()), pages.clone());
-        let memory = Arc::new(register().or_else(|_| {
-            if let Some(mapping) = os::read_only_mapping(&pages) {
+        let memory = self.register_anew(&mut cache, (lanes, lane), pages.clone(), Access::Get)?;
+        if self.is_caching {
+            cache.registered.insert(lane, pages, memory.clone());
+        }
+        Ok(memory)
+    }
+
+    /// Registers `buffer`, rounded outward to a `unit`, for peers to write. Nothing else shares the
+    /// registration, so its key covers no more than that and ends with it.
+    pub fn expose(
+        &self,
+        lane: (&Lanes, u8),
+        (buffer, unit): (Buffer, u64),
+        access: Access,
+    ) -> Result<Arc<MemoryHandle>, NotRegistered> {
+        self.register_anew(&mut self.cache.lock(), lane, rounded(buffer, unit), access)
+    }
+
+    fn register_anew(
+        &self,
+        cache: &mut Cache,
+        (lanes, lane): (&Lanes, u8),
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Arc<MemoryHandle>, NotRegistered> {
+        let register = || MemoryHandle::new(lanes.domain(lane.into()), range.clone(), access);
+        let memory = register().or_else(|_| {
+            if let Some(mapping) = os::read_only_mapping(&range) {
                 if self.is_caching {
                     cache.read_only.insert(0, mapping, ());
                 }
@@ -94,16 +130,10 @@ impl Rcache {
             }
             // The cache may be what has used up the locked memory.
             cache.registered.clear();
-            let (device, len) = (lanes.lane(lane).offer.domain.name.clone(), buffer.len() as u64);
-            register().map_err(|cause| {
-                NotRegistered::Failed(Error::Registration { device, len, cause: cause.0 })
-            })
-        })?);
+            register().map_err(|cause| NotRegistered::failed((lanes, lane), &range, cause))
+        })?;
         self.counters.add(Counter::Registrations, 1);
-        if self.is_caching {
-            cache.registered.insert(lane, pages, memory.clone());
-        }
-        Ok(memory)
+        Ok(memory.into())
     }
 
     /// Gives unmapped pages back to the kernel, without waiting for the next registration.

@@ -1,10 +1,13 @@
 //! The table of regions: the memory that peers may reach through this process's CPU.
 
 use crate::mem::{Buffer, BufferMut};
-use crate::proto::wire::{Handle, Target};
+use crate::proto::wire::{Handle, PackedKey, Target};
+use crate::uct::MemoryHandle;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::ops::Range;
 use std::ptr;
+use std::sync::{Arc, Weak};
 
 /// The low bits of a region's number are its index in the table. The bits above count registrations,
 /// so that a stale number misses whichever region has that index now.
@@ -14,6 +17,8 @@ const INDEX_BITS: u32 = 22;
 pub struct Regions {
     table: Slab<Region>,
     added: u32,
+    /// The registrations that peers' NICs may write to, by slot and key.
+    keys: FxHashMap<(u8, PackedKey), Weak<MemoryHandle>>,
 }
 
 struct Region {
@@ -42,6 +47,27 @@ impl Regions {
 
     pub fn remove(&mut self, region: u32) {
         self.table.remove(index_of(region));
+    }
+
+    /// Lets peers [revoke](Self::revoke) a registration.
+    ///
+    /// # Safety
+    /// From now on it is only kept, and dropped.
+    pub unsafe fn add_key(&mut self, slot: u8, key: PackedKey, memory: &Arc<MemoryHandle>) {
+        if self.keys.len() == self.keys.capacity() {
+            self.keys.retain(|_, memory| memory.strong_count() > 0);
+            self.keys.reserve(self.keys.len());
+        }
+        self.keys.insert((slot, key), Arc::downgrade(memory));
+    }
+
+    /// A key that is no longer valid is ignored.
+    #[cold]
+    pub fn revoke(&self, slot: u8, key: PackedKey) {
+        if let Some(memory) = self.keys.get(&(slot, key)).and_then(Weak::upgrade) {
+            // SAFETY: from the caller of `add_key`.
+            unsafe { memory.revoke() }
+        }
     }
 
     /// The bytes that a peer names, if they lie in a region.

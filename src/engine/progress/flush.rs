@@ -18,7 +18,13 @@ const SPINS: u32 = 4096;
 
 impl Engine {
     pub fn open_scope(&self) -> Scope {
-        self.shared.scopes.open()
+        self.shared.scopes.open(true)
+    }
+
+    /// The same, for puts that their target may see and overwrite before they end here. One that is in
+    /// doubt when its NIC fails is an error, where any other is done again.
+    pub fn open_scope_of_signals(&self) -> Scope {
+        self.shared.scopes.open(false)
     }
 
     /// Flushes a scope, and frees its number for another.
@@ -111,6 +117,7 @@ impl Engine {
         let is_drained = |slot: &Slot| {
             slot.with(|context| !context.is_busy() && context.worker.is_flushed(finished))
         };
+        self.shared.show_warnings();
         let is_over = || self.slots().all(is_drained) && self.service.is_flushed(finished);
         uct::quietly(|| {
             // A send over TCP completes before its bytes have left, so those are waited for without limit.

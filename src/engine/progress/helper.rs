@@ -127,14 +127,15 @@ fn run(mailbox: &Mailbox, waker: &Arc<Waker>) {
         service = service.or(orders.service.take());
         tcp = tcp.or(orders.tcp.take());
         drop(orders);
-        let visit =
-            service.as_ref().map_or(Visit::Armed(Vec::new()), |s| s.progress_as_helper(waker));
+        let visit = service
+            .as_ref()
+            .map_or(Visit::Armed(Vec::new(), None), |s| s.progress_as_helper(waker));
         backoff = match visit {
             Visit::Unarmed { made_progress: false } => CHECK_INTERVAL.min(2 * backoff),
             _ => SHORTEST_SLEEP,
         };
         let (mut armed, mut limit) = match visit {
-            Visit::Armed(descriptors) => (descriptors, None),
+            Visit::Armed(descriptors, limit) => (descriptors, limit),
             Visit::NotNeeded => (Vec::new(), Some(CHECK_INTERVAL)),
             Visit::Unarmed { made_progress: true } => (Vec::new(), Some(Duration::ZERO)),
             Visit::Unarmed { made_progress: false } => (Vec::new(), Some(backoff)),

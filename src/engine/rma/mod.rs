@@ -3,6 +3,7 @@
 mod cma;
 mod mapped;
 mod native;
+mod outcome;
 mod path;
 mod rail;
 mod software;
@@ -16,7 +17,7 @@ use super::completion::Completion;
 use super::counters::Counter;
 use super::endpoint::{Endpoint, SendMode};
 use super::error::Error;
-use super::peer::Peer;
+use super::peer::{Peer, Peers};
 use super::scope::{Operations, Scope};
 use super::service::Service;
 use super::shared::Shared;
@@ -28,6 +29,7 @@ use crate::proto::wire::Handle;
 use cma::Cma;
 use mapped::Mapped;
 use native::Native;
+use outcome::Redo;
 use path::{Path, out_of_range};
 use software::Software;
 use std::rc::Rc;
@@ -183,6 +185,15 @@ impl Rma {
     /// See [`Path::abandon`].
     pub(super) fn abandon(&self, endpoint: &Endpoint, error: &Arc<Error>) -> bool {
         self.paths().iter().filter(|path| path.abandon(endpoint, error)).count() > 0
+    }
+
+    /// Does in software what failed rails have left unfinished.
+    #[cold]
+    pub(super) fn redo(&self, peers: &Peers) {
+        for Redo { peer, job, keys } in self.native.take_redos() {
+            self.worker.counters.add(Counter::Redone, 1);
+            self.software.redo(&peers.get(peer).expect("it had a rail"), job, &keys);
+        }
     }
 
     /// Does the next copy by cma. Returns how many operations that finished.

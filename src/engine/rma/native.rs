@@ -1,47 +1,60 @@
 //! The path through NICs: picks the rails for an operation, and stripes a long one over them.
 
+use super::outcome::{Mishap, Outcomes, Redo, UsedKey, Whole};
 use super::path::{Operation, Path, Transfer, out_of_range};
-use super::rail::{Part, Rail, Whole};
+use super::rail::{Key, Part, Rail};
+use super::stream::Job;
 use crate::engine::counters::Counter;
 use crate::engine::endpoint::{Endpoint, SendMode};
 use crate::engine::error::Error;
 use crate::engine::mr::NotRegistered;
-use crate::engine::peer::Peer;
+use crate::engine::peer::{ByPeer, Peer};
 use crate::engine::scope::{InFlight, Operations};
 use crate::engine::shared::Shared;
 use crate::engine::tuning;
 use crate::engine::worker::Worker;
-use crate::lane;
 use crate::mem::Buffer;
 use crate::proto::select::Atomics;
-use crate::proto::wire::{Handle, KEY_BYTES, LanePair, MAX_RAILS, Name, WorkerId};
+use crate::proto::wire::{Handle, LanePair, MAX_RAILS, WorkerId};
 use crate::uct::{MemoryHandle, RemoteKey};
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 /// The most remote keys that are kept unpacked.
 const KEYS: usize = 4096;
+/// Stripes start at multiples of this many bytes from the first.
+const STRIPE_UNIT: usize = 64;
 
-type PackedKey = [u8; KEY_BYTES];
+/// A rail, and the key that an operation has for it.
+type Way = (LanePair, UsedKey);
 
 pub struct Native {
-    rails: RefCell<FxHashMap<(Name, LanePair), Rc<Rail>>>,
+    /// Those that have been used, in the order of their first use.
+    rails: RefCell<ByPeer<Vec<Rc<Rail>>>>,
     /// By our lane.
-    keys: RefCell<FxHashMap<(u8, PackedKey), Rc<RemoteKey>>>,
-    operations: Rc<Operations>,
+    keys: RefCell<FxHashMap<(u8, UsedKey), Rc<Key>>>,
+    /// A bit for each of our lanes that can write.
+    writers: u32,
+    /// Spares an operation the look at its rails until one has broken.
+    has_broken_rails: Cell<bool>,
+    outcomes: Rc<Outcomes>,
     worker: Rc<Worker>,
     shared: Arc<Shared>,
 }
 
 impl Native {
     pub fn new(worker: &Rc<Worker>, shared: &Arc<Shared>, operations: &Rc<Operations>) -> Self {
-        let (rails, keys) = Default::default();
+        let (rails, keys, has_broken_rails) = Default::default();
+        let lanes = shared.lanes.plan.lanes.iter().enumerate();
         Self {
             rails,
             keys,
-            operations: operations.clone(),
+            writers: lanes
+                .fold(0, |bits, (at, lane)| bits | u32::from(lane.caps.put_bcopy > 0) << at),
+            has_broken_rails,
+            outcomes: Outcomes::new(operations.clone(), worker.deferred.clone()),
             worker: worker.clone(),
             shared: shared.clone(),
         }
@@ -62,31 +75,93 @@ impl Native {
         }
     }
 
-    fn stripe(&self, peer: &Peer, transfer: Transfer, whole: Rc<Whole>) {
-        let Transfer { mut operation, mut address, handle } = transfer;
-        let len = operation.extent();
-        let most = if len >= tuning::STRIPE_FROM { MAX_RAILS } else { 1 };
-        let count = usable_rails(peer, handle).take(most).count();
+    /// The operations that failed rails have given back.
+    #[cold]
+    pub fn take_redos(&self) -> Vec<Redo> {
+        self.has_broken_rails.set(true);
+        self.outcomes.take_redos()
+    }
+
+    /// The rails that can carry a put or a get, best first, each with its weight.
+    #[inline(always)]
+    fn ways(&self, peer: &Peer, transfer: &Transfer) -> impl Iterator<Item = (Way, usize)> {
+        let able = if let Operation::Put(_) = transfer.operation { self.writers } else { u32::MAX };
+        let handle = transfer.handle;
+        peer.route.rails.iter().map_while(|rail| *rail).filter_map(move |rail| {
+            let is_able = able >> rail.lanes.local & 1 == 1
+                && !(self.has_broken_rails.get() && self.is_broken(peer, rail.lanes));
+            let key = (rail.key_slot, handle.key(rail.key_slot).filter(|_| is_able)?);
+            Some(((rail.lanes, key), rail.weight.get().into()))
+        })
+    }
+
+    #[cold]
+    fn is_broken(&self, peer: &Peer, lanes: LanePair) -> bool {
+        self.known_rail(peer, lanes).is_some_and(|rail| rail.endpoint.breakage().is_some())
+    }
+
+    #[inline(always)]
+    fn known_rail(&self, peer: &Peer, lanes: LanePair) -> Option<Rc<Rail>> {
+        self.rails
+            .borrow()
+            .get(peer)?
+            .iter()
+            .find(|rail| rail.endpoint.to.key.lanes == lanes)
+            .cloned()
+    }
+
+    #[inline(always)]
+    fn rail(&self, peer: &Peer, lanes: LanePair) -> Rc<Rail> {
+        self.known_rail(peer, lanes).unwrap_or_else(|| self.open_rail(peer, lanes))
+    }
+
+    #[cold]
+    fn open_rail(&self, peer: &Peer, lanes: LanePair) -> Rc<Rail> {
+        let endpoint = self.shared.connect(&self.worker, peer, WorkerId::SERVICE, lanes);
+        let (rail, rails) =
+            (Rail::new(endpoint, self.outcomes.clone()), &mut *self.rails.borrow_mut());
+        let all = rails.get(peer).into_iter().flatten().chain([&rail]).cloned().collect();
+        rails.insert(&self.shared.peers, peer, all);
+        rail
+    }
+
+    /// Gives each rail a share in proportion to its weight.
+    #[inline(never)]
+    fn stripe(&self, peer: &Peer, job: Job, ways: &[(Way, usize)]) {
+        let (mut address, mut weights) =
+            (job.target.address, ways.iter().map(|way| way.1).sum::<usize>());
+        let (whole, mut rest) = Whole::new(job, &self.outcomes);
         // Each device registers the whole buffer, which a later transfer with other stripes can reuse.
         let mut memories = [const { None }; MAX_RAILS];
-        for ((lanes, _), memory) in usable_rails(peer, handle).take(count).zip(&mut memories) {
-            *memory = match &operation {
+        for (&((lanes, _), _), memory) in ways.iter().zip(&mut memories) {
+            *memory = match &rest {
                 Operation::Put(from) => self.register(lanes.local, from.buffer(), false),
-                Operation::Get(into) | Operation::Atomic(_, into) => {
-                    self.register(lanes.local, into.buffer().read_only(), true)
-                }
+                Operation::Get(into) => self.register(lanes.local, into.buffer().read_only(), true),
+                Operation::Atomic(..) => None,
             };
         }
-        for (rail, memory) in usable_rails(peer, handle).take(count).zip(memories) {
-            let stripe = match &mut operation {
-                Operation::Put(from) => Operation::Put(from.take(len.div_ceil(count))),
-                Operation::Get(into) | Operation::Atomic(_, into) => {
-                    Operation::Get(into.take(len.div_ceil(count)))
-                }
+        for (&((lanes, key), weight), memory) in ways.iter().zip(memories) {
+            let len = (rest.extent() * weight).div_ceil(weights).next_multiple_of(STRIPE_UNIT);
+            let operation = match &mut rest {
+                Operation::Put(from) => Operation::Put(from.take(len)),
+                Operation::Get(into) => Operation::Get(into.take(len)),
+                Operation::Atomic(atomic, into) => Operation::Atomic(*atomic, into.take(len)),
             };
-            let start = address;
-            address += stripe.extent() as u64;
-            self.add(peer, rail, (stripe, start), memory, whole.clone());
+            let (rail, start) = (self.rail(peer, lanes), address);
+            (address, weights) = (address + operation.extent() as u64, weights - weight);
+            match self.key(&rail, key) {
+                _ if address == start => {}
+                Some(key) => rail.start(Part {
+                    operation,
+                    address: start,
+                    key,
+                    memory,
+                    done: 0,
+                    guess: 0,
+                    whole: whole.clone(),
+                }),
+                None => whole.note(Mishap::new(&rail.endpoint, None)),
+            }
         }
     }
 
@@ -105,37 +180,39 @@ impl Native {
         memory.ok()
     }
 
-    fn add(
-        &self,
-        peer: &Peer,
-        (lanes, key): (LanePair, PackedKey),
-        (operation, address): (Operation, u64),
-        memory: Option<Arc<MemoryHandle>>,
-        whole: Rc<Whole>,
-    ) {
-        let connect =
-            || Rail::new(self.shared.connect(&self.worker, peer, WorkerId::SERVICE, lanes));
-        let rail =
-            self.rails.borrow_mut().entry((peer.name, lanes)).or_insert_with(connect).clone();
-        match self.unpack(lanes.local, key) {
-            Ok(key) => {
-                rail.start(Part { operation, address, key, memory, done: 0, guess: 0, whole })
-            }
-            Err(cause) => whole.fail(&rail.endpoint.fail_operation(cause)),
+    /// If it cannot be unpacked, the rail breaks.
+    #[inline(always)]
+    fn key(&self, rail: &Rail, packed: UsedKey) -> Option<Rc<Key>> {
+        let last = &mut *rail.last_key.borrow_mut();
+        if last.as_ref().is_none_or(|key| key.packed != packed) {
+            *last = self.unpack(&rail.endpoint, packed);
         }
+        last.clone()
     }
 
-    fn unpack(&self, lane: u8, packed: PackedKey) -> Result<Rc<RemoteKey>, lane::Error> {
-        let keys = &mut *self.keys.borrow_mut();
+    #[inline(never)]
+    fn unpack(&self, endpoint: &Endpoint, packed: UsedKey) -> Option<Rc<Key>> {
+        let (keys, lane) = (&mut *self.keys.borrow_mut(), endpoint.to.key.lanes.local);
         if let Some(key) = keys.get(&(lane, packed)) {
-            return Ok(key.clone());
+            return Some(key.clone());
         }
         if keys.len() == KEYS {
             keys.clear();
         }
-        let key = Rc::new(RemoteKey::unpack(self.shared.lanes.domain(lane.into()), &packed)?);
+        let unpacked = RemoteKey::unpack(self.shared.lanes.domain(lane.into()), &packed.1);
+        let key = Rc::new(Key {
+            packed,
+            unpacked: unpacked.map_err(|cause| endpoint.fail(cause.0)).ok()?,
+        });
         keys.insert((lane, packed), key.clone());
-        Ok(key)
+        Some(key)
+    }
+
+    #[inline(never)]
+    fn has_way(&self, peer: &Peer, transfer: &Transfer) -> bool {
+        !peer.is_self
+            && transfer.operation.extent() > 0
+            && self.ways(peer, transfer).next().is_some()
     }
 }
 
@@ -144,52 +221,52 @@ impl Path for Native {
     fn takes(&self, peer: &Peer, transfer: &Transfer) -> bool {
         match transfer.operation {
             Operation::Atomic(..) => is_native_atomic(peer, transfer),
-            _ => {
-                peer.has_rails()
-                    && !peer.is_self
-                    && transfer.operation.extent() > 0
-                    && usable_rails(peer, transfer.handle).next().is_some()
-            }
+            _ => peer.has_rails() && self.has_way(peer, transfer),
         }
     }
 
     #[inline(never)]
     fn start(&self, peer: &Peer, transfer: Transfer, in_flight: InFlight, _: SendMode) {
-        let (whole, counters) =
-            (Whole::new(in_flight, self.operations.clone()), &self.worker.counters);
-        match transfer.operation {
-            Operation::Put(_) => counters.add(Counter::NativePuts, 1),
-            Operation::Get(_) => counters.add(Counter::NativeGets, 1),
-            Operation::Atomic(..) => {
-                counters.add(Counter::NativeAtomics, 1);
-                let rail = atomic_rail(peer, transfer.handle).expect("it was checked");
-                return self.add(peer, rail, (transfer.operation, transfer.address), None, whole);
-            }
+        let first = || self.ways(peer, &transfer).next().map(|(way, _)| way);
+        let (counter, way) = match transfer.operation {
+            Operation::Put(_) => (Counter::NativePuts, first()),
+            Operation::Get(_) => (Counter::NativeGets, first()),
+            Operation::Atomic(..) => (Counter::NativeAtomics, atomic_rail(peer, transfer.handle)),
+        };
+        self.worker.counters.add(counter, 1);
+        let (way, target) = (way.expect("it was checked"), transfer.target());
+        if transfer.operation.extent() >= tuning::STRIPE_FROM {
+            let ways: Vec<_> = self.ways(peer, &transfer).collect();
+            return self.stripe(
+                peer,
+                Job { operation: transfer.operation, target, in_flight },
+                &ways,
+            );
         }
-        self.stripe(peer, transfer, whole);
+        let (rail, job) =
+            (self.rail(peer, way.0), Job { operation: transfer.operation, target, in_flight });
+        let rest = match self.key(&rail, way.1) {
+            Some(key) => rail.try_short(job, key),
+            None => Some(job),
+        };
+        if let Some(job) = rest {
+            self.stripe(peer, job, &[(way, 1)]);
+        }
     }
 
     #[inline]
     fn has_sent_all(&self, peer: &Peer, _: bool) -> bool {
-        let rails = self.rails.borrow();
-        let for_atomics = match peer.route.atomics {
-            Atomics::Native { lanes, .. } => lanes,
-            Atomics::Software => None,
-        };
-        let lanes = peer.route.rails.iter().flatten().map(|&(lanes, _)| lanes).chain(for_atomics);
-        lanes.filter_map(|lanes| rails.get(&(peer.name, lanes))).all(|rail| rail.has_posted_all())
+        self.rails
+            .borrow()
+            .get(peer)
+            .is_none_or(|rails| rails.iter().all(|rail| rail.has_posted_all()))
     }
 
-    fn abandon(&self, endpoint: &Endpoint, error: &Arc<Error>) -> bool {
-        let rail = self.rails.borrow().get(&(endpoint.peer(), endpoint.to.key.lanes)).cloned();
-        rail.is_some_and(|rail| rail.endpoint.number == endpoint.number && rail.abandon(error))
+    fn abandon(&self, endpoint: &Endpoint, _: &Arc<Error>) -> bool {
+        let peer = self.shared.peers.get(endpoint.peer());
+        let rail = peer.and_then(|peer| self.known_rail(&peer, endpoint.to.key.lanes));
+        rail.is_some_and(|rail| rail.endpoint.number == endpoint.number && rail.abandon())
     }
-}
-
-/// The lanes on which the peer has registered this memory, each with its key.
-#[inline]
-fn usable_rails(peer: &Peer, handle: &Handle) -> impl Iterator<Item = (LanePair, PackedKey)> {
-    peer.route.rails.iter().flatten().filter_map(|&(lanes, slot)| Some((lanes, handle.key(slot)?)))
 }
 
 #[inline(always)]
@@ -198,9 +275,11 @@ fn is_native_atomic(peer: &Peer, transfer: &Transfer) -> bool {
     matches!(transfer.operation, Operation::Atomic(atomic, _) if is_native(atomic.width))
 }
 
-fn atomic_rail(peer: &Peer, handle: &Handle) -> Option<(LanePair, PackedKey)> {
+fn atomic_rail(peer: &Peer, handle: &Handle) -> Option<Way> {
     match peer.route.atomics {
-        Atomics::Native { lanes, key_slot, .. } => lanes.zip(handle.key(key_slot)),
+        Atomics::Native { lanes, key_slot, .. } => {
+            lanes.zip(handle.key(key_slot).map(|key| (key_slot, key)))
+        }
         Atomics::Software => None,
     }
 }

@@ -9,7 +9,9 @@ use crate::engine::scope::{InFlight, Operations};
 use crate::engine::shared::Shared;
 use crate::engine::worker::Worker;
 use crate::mem::Buffer;
-use crate::proto::wire::{Framing, Malformed, OpenStream, Refusal, Replies, WorkerId, id};
+use crate::proto::wire::{
+    Framing, Malformed, OpenStream, PackedKey, Refusal, Replies, Request, WorkerId, id,
+};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -84,6 +86,17 @@ impl Software {
         );
     }
 
+    /// Does an operation again whose NIC has failed. The keys that its puts used are revoked first.
+    #[cold]
+    pub fn redo(&self, peer: &Peer, job: Job, used_keys: &[(u8, PackedKey)]) {
+        self.with_stream(peer, |stream| {
+            for &(slot, key) in used_keys {
+                stream.request(Request::Revoke { slot, key }, job.target);
+            }
+            stream.start(job, SendMode::Now);
+        });
+    }
+
     /// Notes an operation on a peer. True if there was another since the worker was last polled.
     #[inline]
     pub fn continues_burst(&self, peer: &Peer) -> bool {
@@ -124,7 +137,7 @@ impl Software {
             peer.route.in_place,
             self.operations.clone(),
         ));
-        streams.numbers.insert(peer, stream);
+        streams.numbers.insert(&self.shared.peers, peer, stream);
         stream
     }
 }

@@ -197,7 +197,7 @@ impl Stream {
     }
 
     #[inline(always)]
-    fn request(&self, request: Request, target: Target) {
+    pub fn request(&self, request: Request, target: Target) {
         let append = |frame: &mut _| request.append(target, frame);
         self.endpoint.aggregate(id::REQUESTS, self.sender.as_bytes(), Request::LONGEST, append);
     }

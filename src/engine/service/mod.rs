@@ -30,6 +30,7 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
 
 pub struct Service {
     /// The least [`Depth`] at which polling is worth taking the lock.
@@ -60,8 +61,8 @@ unsafe impl Send for State {}
 pub(super) enum Visit {
     /// The program is serving traffic itself.
     NotNeeded,
-    /// Nothing is left to do, and the next frame will make one of these readable.
-    Armed(Vec<RawFd>),
+    /// Nothing is left to do, and the next frame will make one of these readable. It may sleep that long.
+    Armed(Vec<RawFd>, Option<Duration>),
     /// It has to be polled again. `made_progress` says whether this poll achieved anything.
     Unarmed { made_progress: bool },
 }
@@ -213,7 +214,9 @@ impl Service {
             // The first attempt may only clear the signal that woke us.
             let armed = worker.arm().or_else(|| worker.arm());
             state.sleeper.set(armed.is_some().then(|| waker.clone()));
-            armed.map_or(Visit::Unarmed { made_progress }, Visit::Armed)
+            armed.map_or(Visit::Unarmed { made_progress }, |armed| {
+                Visit::Armed(armed, worker.longest_sleep())
+            })
         });
         visit.unwrap_or(Visit::NotNeeded)
     }

@@ -133,6 +133,7 @@ fn execute(
             let old = regions.writable(target, len)?.atomic(atomic).to_le_bytes();
             replies.finish_with(Buffer::from(&old[..len]), is_last);
         }
+        Request::Revoke { slot, key } => regions.revoke(slot, key),
         Request::Get { .. } => match regions.readable(target, len)? {
             _ if len > replies.max_fetched() => return too_long,
             from => replies.finish_with(from, is_last),

@@ -5,9 +5,13 @@ use crate::engine::deferred::Due;
 use crate::engine::endpoint::{Destination, Endpoint, EndpointKey, Outbound, RingSetup};
 use crate::engine::error::Error;
 use crate::engine::lanes::{Interfaces, Lanes};
-use crate::engine::tuning;
-use crate::lane::{self, Connection, Events, Lane, Remote};
-use crate::proto::wire::{Class, IfaceAddress, LanePair, Malformed, Process, SenderId, WorkerId};
+use crate::engine::{os, tuning};
+use crate::lane::{self, Connection, Events, Lane, Outflow, Remote};
+use crate::proto::select::Contact;
+use crate::proto::wire::flow::{Control, Opening};
+use crate::proto::wire::{
+    Class, IfaceAddress, LanePair, Malformed, Process, SenderId, WorkerAddress, WorkerId,
+};
 use crate::uct;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
@@ -25,6 +29,8 @@ pub struct Endpoints {
     lanes: Vec<Box<dyn Lane>>,
     addresses: Vec<IfaceAddress>,
     events: Rc<Events>,
+    /// An endpoint's tag is this plus its number.
+    first_tag: u64,
     outbound: Rc<Outbound>,
     pub sender: SenderId,
     pub counters: Arc<Counters>,
@@ -55,6 +61,7 @@ impl Endpoints {
             lanes: opened.lanes().collect(),
             addresses: outbound.lanes.addresses(opened)?,
             events: opened.worker.events.clone(),
+            first_tag: os::random(),
             outbound,
             sender,
             counters,
@@ -89,7 +96,7 @@ impl Endpoints {
     }
 
     /// The endpoint to a destination, opened if there is none.
-    pub fn open(&self, to: Destination, is_in_handler: bool) -> Rc<Endpoint> {
+    fn open(&self, to: Destination, is_in_handler: bool) -> Rc<Endpoint> {
         let mut table = self.table.borrow_mut();
         if let Some(endpoint) = table.by_key.get(&to.key) {
             return endpoint.clone();
@@ -101,7 +108,8 @@ impl Endpoints {
             _ => RingSetup::Never,
         };
         let frame_limit = self.address(lane).frame_limit;
-        let endpoint = Endpoint::new(&self.outbound, number, to, frame_limit, ring_setup);
+        let flow = self.lanes().class(lane).is_nic().then(|| self.new_flow(number, &to));
+        let endpoint = Endpoint::new(&self.outbound, number, to, frame_limit, ring_setup, flow);
         table.next_number += 1;
         table.by_key.insert(key, endpoint.clone());
         table.by_number.insert(number, endpoint.clone());
@@ -114,6 +122,47 @@ impl Endpoints {
             self.connect(&endpoint);
         }
         endpoint
+    }
+
+    fn new_flow(&self, number: usize, to: &Destination) -> Outflow {
+        let (tag, lanes, keeps_frames) =
+            (self.first_tag.wrapping_add(number as u64), to.key.lanes, self.lanes().keeps_frames);
+        let encode = |unpublished| {
+            let (sender, process) = (self.sender, self.lanes().process);
+            let address = keeps_frames.then(|| self.address(lanes.local).clone());
+            Control::Opening(Opening { tag, sender, process, lanes, address, unpublished }).encode()
+        };
+        let limit = to.address.frame_limit.min(self.address(lanes.local).frame_limit) as usize;
+        let is_wanted = keeps_frames && !self.sender.worker().is_published();
+        let long =
+            is_wanted.then(|| encode(self.addresses.clone())).filter(|long| long.len() <= limit);
+        Outflow::new(
+            tag,
+            to.address.token,
+            keeps_frames,
+            long.unwrap_or_else(|| encode(Vec::new())),
+        )
+    }
+
+    /// The endpoint to a worker of the peer that has this address. If its lane needs wireup, the requests
+    /// will go over the lanes `via`.
+    pub fn open_to(
+        &self,
+        key: EndpointKey,
+        (peer, contact): (&WorkerAddress, Option<Contact>),
+        via: Option<LanePair>,
+        is_in_handler: bool,
+    ) -> Rc<Endpoint> {
+        let open = |lanes: LanePair, via| {
+            let address = peer.lanes[usize::from(lanes.remote)].address(key.worker).clone();
+            let (key, contact) = (EndpointKey { lanes, ..key }, contact.clone().map(Box::new));
+            self.open(
+                Destination { key, address, contact, process: peer.process, via },
+                is_in_handler,
+            )
+        };
+        let needs_wireup = self.lanes().lane(key.lanes.local).needs_wireup();
+        open(key.lanes, via.filter(|_| needs_wireup).map(|lanes| open(lanes, None)))
     }
 
     /// The same for a worker that has sent us its address. `lanes` are as that worker sees them.
@@ -159,7 +208,13 @@ impl Endpoints {
     fn new_connection(&self, endpoint: &Endpoint) -> Option<Box<dyn Connection>> {
         let Destination { key, address, contact, via, .. } = &endpoint.to;
         let (address, contact) = (via.is_none().then_some(address), contact.as_deref());
-        let to = Remote { name: key.peer, worker: key.worker, address, contact };
+        let to = Remote {
+            name: key.peer,
+            worker: key.worker,
+            address,
+            contact,
+            flow: endpoint.flow.as_ref(),
+        };
         let made = self.lane(key.lanes.local.into()).connect(to);
         let connection = made.map_err(|cause| endpoint.fail(cause.0)).ok()?;
         self.table.borrow_mut().by_connection.insert(connection.id(), endpoint.number);
@@ -189,9 +244,8 @@ impl Endpoints {
 
     /// Frees the connection of an endpoint that has failed.
     pub fn close(&self, endpoint: &Endpoint, process_has_ended: bool) {
-        if let Some(connection) = endpoint.set_connection(None) {
-            self.drop_connection(connection);
-        }
+        let connections = [endpoint.set_connection(None), endpoint.take_former_connection()];
+        connections.into_iter().flatten().for_each(|connection| self.drop_connection(connection));
         let table = &mut *self.table.borrow_mut();
         if table.by_number.remove(&endpoint.number).is_some() && process_has_ended {
             table.by_key.remove(&endpoint.to.key);
@@ -200,6 +254,14 @@ impl Endpoints {
 
     pub fn get(&self, number: usize) -> Option<Rc<Endpoint>> {
         self.table.borrow().by_number.get(&number).cloned()
+    }
+
+    pub fn with_key(&self, key: EndpointKey) -> Option<Rc<Endpoint>> {
+        self.table.borrow().by_key.get(&key).cloned()
+    }
+
+    pub fn with_tag(&self, tag: u64) -> Option<Rc<Endpoint>> {
+        self.get(tag.wrapping_sub(self.first_tag) as usize)
     }
 
     /// How many have not been closed.

@@ -1,19 +1,22 @@
 //! A worker: an interface for each lane, the endpoints that leave from them, and the handlers of the
 //! frames that arrive. Each context has one, and so has the service.
 
+mod detours;
 mod endpoints;
+mod flows;
 mod keepalive;
 mod rings;
 mod wireup;
 
 pub use rings::Rings;
 
-use super::counters::Counters;
+use super::counters::{Counter, Counters};
 use super::deferred::{Deferred, Due, Gravity, Report};
-use super::endpoint::{Destination, Endpoint, EndpointKey, Outbound};
+use super::endpoint::{Endpoint, EndpointKey, Outbound};
 use super::error::Error;
 use super::lanes::{Interfaces, Lanes};
 use super::polling::{Depth, LaneSets, Silence};
+use super::tuning;
 use crate::lane::{Event, Events, Handlers, Lane};
 use crate::mem::BufferMut;
 use crate::proto::select::Contact;
@@ -21,12 +24,15 @@ use crate::proto::wire::{
     Class, IfaceAddress, LanePair, Malformed, Name, Process, SenderId, WorkerAddress, WorkerId, id,
 };
 use crate::uct;
+use detours::Detours;
 use endpoints::Endpoints;
+use flows::Flows;
 use keepalive::Keepalive;
 use std::cell::RefCell;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 use wireup::Wireup;
 
 pub struct Worker {
@@ -46,6 +52,10 @@ pub struct Worker {
     only_best_lane: u32,
     events: Rc<Events>,
     wireup: Rc<Wireup>,
+    flows: Rc<Flows>,
+    detours: Detours,
+    /// The lanes that stay active once they have had traffic, because a peer may prefer another NIC than we do.
+    sticky_lanes: u32,
     keepalive: Keepalive,
     endpoints: Endpoints,
     uct: Rc<uct::Worker>,
@@ -78,6 +88,9 @@ impl Worker {
             only_best_lane: if is_cheap { 1 << best_lane } else { u32::MAX },
             events: opened.worker.events.clone(),
             wireup: Wireup::new(&lanes.settings, deferred.clone()).into(),
+            flows: Flows::new(opened.worker.clone(), deferred.clone()).into(),
+            detours: Detours::default(),
+            sticky_lanes: if id == WorkerId::SERVICE { 0 } else { lanes.rdma_bits() },
             keepalive: Keepalive::default(),
             endpoints: Endpoints::new(&opened, outbound.clone(), sender, counters.clone())?,
             uct: opened.worker,
@@ -89,6 +102,8 @@ impl Worker {
         let (wireup, rings) = (worker.wireup.clone(), worker.rings.clone());
         worker.register(id::WIREUP, "connection request", move |frame| wireup.receive(frame));
         worker.register(id::RING, "frame", move |frame| rings.receive_notice(frame));
+        let flows = worker.flows.clone();
+        worker.register(id::FLOW, "frame", move |frame| flows.receive(frame));
         worker.register(id::WAKE, "frame", |_| Ok(()));
         if id.receives_messages() {
             worker.expect_traffic(best_lane as u8);
@@ -139,26 +154,11 @@ impl Worker {
     pub fn connect(
         &self,
         key: EndpointKey,
-        (peer, contact): (&WorkerAddress, Option<Contact>),
+        peer: (&WorkerAddress, Option<Contact>),
         via: Option<LanePair>,
     ) -> Rc<Endpoint> {
-        let open = |lanes: LanePair, via| {
-            let address = peer.lanes[usize::from(lanes.remote)].address(key.worker).clone();
-            let key = EndpointKey { lanes, ..key };
-            let to = Destination {
-                key,
-                address,
-                contact: contact.clone().map(Box::new),
-                process: peer.process,
-                via,
-            };
-            self.endpoints.open(to, self.is_polling())
-        };
-        let needs_wireup = self.lanes().lane(key.lanes.local).needs_wireup();
-        let endpoint = open(key.lanes, via.filter(|_| needs_wireup).map(|lanes| open(lanes, None)));
-        if needs_wireup {
-            self.wireup.start(&self.endpoints, &endpoint);
-        }
+        let endpoint = self.endpoints.open_to(key, peer, via, self.is_polling());
+        self.wireup.start(&self.endpoints, &endpoint);
         endpoint
     }
 
@@ -252,7 +252,7 @@ impl Worker {
             self.silence.count_deep_poll(depth);
         }
         if depth == Depth::Tick {
-            sets.tick();
+            sets.tick(self.sticky_lanes);
             self.wireup.handle_time(&self.endpoints);
             if self.keepalive.check(&self.endpoints) {
                 self.rings.release_closed();
@@ -301,11 +301,18 @@ impl Worker {
             self.endpoints.connect_postponed();
             self.wireup.handle_requests(&self.endpoints);
         }
+        if self.deferred.take(Due::FLOWS) {
+            self.outbound.list_carriers();
+            self.flows.work(&self.endpoints, &self.handlers);
+        }
         if self.deferred.due().contains(Due::QUEUES) {
             self.outbound.retry_queues();
         }
         if self.deferred.due().contains(Due::FAILURES) {
-            self.outbound.take_failed().iter().for_each(|endpoint| self.retire(endpoint, &abandon));
+            self.outbound
+                .take_failed()
+                .iter()
+                .for_each(|endpoint| self.handle_failure(endpoint, &abandon));
         }
     }
 
@@ -321,6 +328,8 @@ impl Worker {
                 }
                 Event::Broken { connection, cause } => self.endpoints.fail(connection, cause),
                 Event::HasDeferredCallbacks => needs_uct_progress = true,
+                Event::Received { tag, position } => self.flows.acknowledge(tag, position),
+                Event::ForeignFrame => self.counters.add(Counter::ForeignFrames, 1),
             }
         }
         if needs_uct_progress {
@@ -328,10 +337,42 @@ impl Worker {
         }
     }
 
+    #[cold]
+    fn handle_failure(
+        &self,
+        endpoint: &Endpoint,
+        abandon: &dyn Fn(&Endpoint, &Arc<Error>) -> bool,
+    ) {
+        if endpoint.needs_detour() {
+            self.wireup.abandon(endpoint);
+            let lives = !self.lanes().has_ended(endpoint.to.process);
+            match lives
+                .then(|| self.detours.carrier_for(endpoint, &self.endpoints, &self.flows))
+                .flatten()
+            {
+                Some(carrier) => {
+                    self.counters.add(Counter::Failovers, 1);
+                    self.wireup.start(&self.endpoints, &carrier);
+                    endpoint.take_detour(self.sender, carrier);
+                }
+                None => endpoint.give_up(),
+            }
+        }
+        if endpoint.failure().is_some() {
+            self.retire(endpoint, abandon);
+        }
+    }
+
     /// Frees what a failed endpoint holds, fails what was sent on it, and reports the loss.
     #[cold]
     fn retire(&self, endpoint: &Endpoint, abandon: &dyn Fn(&Endpoint, &Arc<Error>) -> bool) {
         let error = endpoint.failure().expect("it has failed");
+        // They come first, so that the user reads of the lane that failed first.
+        let riders = endpoint.take_riders();
+        for rider in &riders {
+            rider.give_up();
+            self.retire(rider, abandon);
+        }
         let has_ended = self.lanes().has_ended(endpoint.to.process);
         let has_timed_out = endpoint.has_timed_out();
         self.wireup.abandon(endpoint);
@@ -341,7 +382,9 @@ impl Worker {
         // A copy that the kernel refuses is done again in frames.
         if endpoint.class != Class::Copy && endpoint.should_report(lost_operations) {
             // The origin of a one-sided request would wait for ever for a service that cannot connect.
-            let cannot_answer = self.sender.worker() == WorkerId::SERVICE && !endpoint.was_open();
+            let cannot_answer = self.sender.worker() == WorkerId::SERVICE
+                && !endpoint.was_open()
+                && riders.is_empty();
             let gravity = match has_timed_out {
                 _ if lost_operations || cannot_answer => Gravity::Error,
                 true => Gravity::Outage,
@@ -359,6 +402,12 @@ impl Worker {
                 || Some(job) == finished
                 || endpoint.is_flushed()
         })
+    }
+
+    /// The longest that its thread may sleep. A NIC that loses a frame wakes nobody.
+    pub fn longest_sleep(&self) -> Option<Duration> {
+        (self.lanes().keeps_frames && self.lanes().rdma_bits() != 0)
+            .then_some(tuning::FAILOVER_CHECK)
     }
 
     /// The descriptors to sleep on until the next frame, or `None` if there is work to do first.

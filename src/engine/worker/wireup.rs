@@ -31,9 +31,12 @@ impl Wireup {
         self.handshakes.borrow().poll_timer().is_some()
     }
 
+    /// Does nothing for an endpoint that needs no wireup.
     pub fn start(&self, endpoints: &Endpoints, endpoint: &Endpoint) {
-        self.handshakes.borrow_mut().handle_open(endpoint.number, coarse_time());
-        self.act(endpoints, None);
+        if endpoint.to.via.is_some() {
+            self.handshakes.borrow_mut().handle_open(endpoint.number, coarse_time());
+            self.act(endpoints, None);
+        }
     }
 
     pub fn abandon(&self, endpoint: &Endpoint) {
@@ -66,7 +69,7 @@ impl Wireup {
         let via = endpoints.open_back(from, request.via, &request.via_address, None, false)?;
         let endpoint =
             endpoints.open_back(from, request.lanes, &request.address, Some(via), false)?;
-        if endpoint.failure().is_none() {
+        if endpoint.breakage().is_none() {
             let now = coarse_time();
             self.handshakes.borrow_mut().handle_request(endpoint.number, request.stage, now);
             self.act(endpoints, Some(request));
@@ -77,7 +80,7 @@ impl Wireup {
     /// Carries out what the handshakes decided, in answer to `request` or by themselves.
     fn act(&self, endpoints: &Endpoints, request: Option<&WireupRequest>) {
         while let Some((number, action)) = self.handshakes.borrow_mut().poll_action() {
-            let endpoint = endpoints.get(number).filter(|endpoint| endpoint.failure().is_none());
+            let endpoint = endpoints.get(number).filter(|endpoint| endpoint.breakage().is_none());
             let Some(endpoint) = endpoint else { continue };
             match action {
                 Action::Send(stage) => send(endpoints, &endpoint, stage, request.is_none()),

@@ -109,29 +109,30 @@ pub unsafe extern "C" fn mca_osc_uct_short_compare_swap(
 }
 
 /// # Safety
-/// `from` has what the kernel sends for `size` bytes. If it fetches, `into` has `size` bytes, which stay until
-/// the operation has completed.
+/// `from` has what the kernel sends for `size` bytes. If it fetches, `into` has `size` bytes. Those, and a put's
+/// source, stay until the operation has completed.
 #[inline(always)]
-unsafe fn short<'a>(
+unsafe fn short(
     kernel: Kernel,
     (rank, displacement): (c_int, isize),
     size: usize,
     from: *const c_void,
     into: *mut c_void,
-) -> Short<'a> {
+) -> Short {
     let (sent, fetched) = kernel.lengths(size);
     // SAFETY: from the caller.
-    let (from, into) =
-        unsafe { (Buffer::new(from.cast(), sent), Lent::new(Buffer::new(into.cast(), fetched))) };
+    let (from, into) = unsafe {
+        (Lent::new(Buffer::new(from.cast(), sent)), Lent::new(Buffer::new(into.cast(), fetched)))
+    };
     Short { kernel, rank: rank as usize, displacement, size, from, into }
 }
 
 impl OscWindow {
     /// The second way is a function of its own, so that the first does not pay for its registers.
     #[inline(always)]
-    fn try_both<'a>(&self, access: impl Fn() -> Short<'a> + Copy) -> bool {
+    fn try_both(&self, access: impl Fn() -> Short + Copy) -> bool {
         #[inline(never)]
-        fn try_short<'a>(window: &OscWindow, access: impl Fn() -> Short<'a>) -> bool {
+        fn try_short(window: &OscWindow, access: impl Fn() -> Short) -> bool {
             window.window.try_short(access())
         }
         runtime::follow_threads();

@@ -31,7 +31,7 @@ pub const GENERIC: [&str; 14] = [
     "flags",
 ];
 
-pub const BTL_UCT_PARAMETERS: usize = 15;
+pub const BTL_UCT_PARAMETERS: usize = 16;
 
 /// Name, default, level and help.
 const TABLE: [(&CStr, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
@@ -42,6 +42,7 @@ const TABLE: [(&CStr, &CStr, u8, &CStr); BTL_UCT_PARAMETERS] = [
     (c"connection_domains", c"auto", 4, c"Memory domains or devices that may carry the connection requests of rc transports. auto takes ud on the RDMA devices in use, or else tcp"),
     (c"connection_retry_timeout", c"2000", 4, c"Microseconds before a connection request is first repeated. Each later wait is twice the last, up to a second"),
     (c"peer_timeout", c"30", 4, c"Seconds after which a silent TCP network, or a peer whose UCX acknowledges no connection request, is an error (1 to 86400)"),
+    (c"failover", c"true", 4, c"Whether traffic moves to another NIC or network interface when its own fails. Senders then keep a copy of what they send until it is acknowledged, where there is another to move to"),
     (c"tcp_ports", c"auto", 3, c"The ports from which each rank takes one to listen on, such as 20000-20999. auto takes the range that is set for btl/tcp, or else for UCX, or else any port"),
     (c"num_contexts_per_module", c"0", 5, c"The most device contexts that threads open under MPI_THREAD_MULTIPLE (at most 64). 0 divides the node's cores among its ranks"),
     (c"bind_threads_to_contexts", c"true", 5, c"Whether each thread keeps one context. If not, its calls take the contexts in turn"),
@@ -64,6 +65,7 @@ pub struct Parameters {
     pub connection_domains: String,
     pub connection_retry: Duration,
     pub peer_timeout: Duration,
+    pub failover: bool,
     pub tcp_ports: Option<Ports>,
     pub contexts: usize,
     pub bind_threads: bool,
@@ -89,6 +91,7 @@ impl Parameters {
                 value("connection_retry_timeout").number(0..=60_000_000)?,
             ),
             peer_timeout: Duration::from_secs(value("peer_timeout").number(1..=86_400)?),
+            failover: value("failover").switch()?,
             tcp_ports: tcp_ports(&value("tcp_ports").text, sources)?,
             contexts: value("num_contexts_per_module").number(0..=MAX_CONTEXTS as u64)? as usize,
             bind_threads: value("bind_threads_to_contexts").switch()?,

@@ -45,6 +45,7 @@ impl Runtime for Callbacks {
         let how = match error {
             Error::Registration { .. } => "and copies the data instead",
             Error::FallsToTcp { .. } => "over TCP, which is slower",
+            Error::Failover { .. } => "over another, and nothing is lost",
             _ => "without it",
         };
         output::warn(error, how);

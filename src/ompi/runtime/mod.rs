@@ -186,7 +186,10 @@ unsafe fn settings(
         connection_retry: parameters.connection_retry,
         peer_timeout: parameters.peer_timeout,
         tcp_ports: parameters.tcp_ports,
+        failover: parameters.failover,
+        ranks: job.ranks as usize,
         local_ranks: job.local_ranks as usize,
+        local_rank: job.local_rank as usize,
         spans_nodes: job.ranks > job.local_ranks,
     })
 }

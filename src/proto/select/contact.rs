@@ -19,6 +19,13 @@ pub struct Path {
     speed: Option<u32>,
 }
 
+impl Path {
+    /// Whether the two have different interfaces at both ends.
+    fn is_apart_from(&self, other: &Self) -> bool {
+        (0..2).all(|end| self.devices[end] != other.devices[end])
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Contact {
     pub secret: Secret,
@@ -59,15 +66,21 @@ impl Contact {
         (!paths.is_empty()).then_some(Self { secret, paths })
     }
 
+    /// The same contact with only the paths that could take over from `path`, if there are any.
+    pub fn without(&self, path: &Path) -> Option<Self> {
+        let spare = self.paths.iter().filter(|other| other.is_apart_from(path));
+        let paths: Vec<_> = spare.filter(|_| !path.local.is_loopback()).cloned().collect();
+        (!paths.is_empty()).then(|| Self { secret: self.secret.clone(), paths })
+    }
+
     /// The paths that are as fast as `main`, and have interfaces of their own at both ends.
     pub fn stripes_beside<'a>(&'a self, main: &'a Path) -> Vec<&'a Path> {
         let mut taken = vec![main];
         for path in
             self.paths.iter().filter(|path| path.speed.is_some() && path.speed == main.speed)
         {
-            let is_apart =
-                |other: &&Path| (0..2).all(|end| other.devices[end] != path.devices[end]);
-            if taken.len() < record::SOCKETS && taken.iter().all(is_apart) {
+            if taken.len() < record::SOCKETS && taken.iter().all(|other| other.is_apart_from(path))
+            {
                 taken.push(path);
             }
         }

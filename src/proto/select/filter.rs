@@ -16,9 +16,9 @@ const TRANSPORTS: &[&str] = &[
     "dc_mlx5",
     "rc_mlx5",
     "rc_verbs",
+    "srd",
     "ud_mlx5",
     "ud_verbs",
-    "srd",
     "ugni_rdma",
     "ugni_smsg",
     "ugni_udt",
@@ -103,12 +103,25 @@ impl Filter {
 
     /// The same, before its ports are known: `mlx5_0:1` may be one of `mlx5_0`'s.
     pub fn may_use_part_of(&self, domain: &DomainName) -> bool {
-        let names_port = |entry: &String| {
-            entry
-                .split_once(':')
-                .is_some_and(|(device, _)| device.eq_ignore_ascii_case(&domain.name))
+        self.may_use(domain) || self.names(domain)
+    }
+
+    /// Whether the list of domains has this one's name, or that of one of its ports.
+    pub fn names(&self, domain: &DomainName) -> bool {
+        wished(&self.domains).any(|entry| is_of(entry, domain))
+    }
+
+    /// Whether the user and the site expect an RDMA device to work, so that its loss deserves a warning.
+    pub fn expects(&self, domain: &DomainName) -> bool {
+        let is_allowed = |rule: &Rule| {
+            !rule.is_of_devices()
+                || rule.list.entries.iter().any(|entry| is_of(entry, domain)) != rule.list.negated
         };
-        self.may_use(domain) || self.domains.entries.iter().any(names_port)
+        let is_listed = match self.domains.entries.iter().any(|entry| is_of(entry, domain)) {
+            true => !self.domains.negated,
+            false => self.may_use(domain) && self.site.iter().all(is_allowed),
+        };
+        is_listed && self.prefers_rdma(std::slice::from_ref(domain))
     }
 
     /// Whether our own lists would take one of these RDMA devices, if it worked, before TCP.
@@ -117,7 +130,9 @@ impl Filter {
             let family = name.split('_').next().unwrap_or_default();
             self.transport_place(&[name, family], false)
         };
-        let best = TRANSPORTS.iter().filter(|name| name.contains('_') && **name != UCX_TCP);
+        let best = TRANSPORTS
+            .iter()
+            .filter(|name| (name.contains('_') || **name == "srd") && **name != UCX_TCP);
         let best = best.filter_map(|name| place(name)).min();
         domains.iter().any(|domain| domain.is_rdma() && self.may_use_part_of(domain))
             && best.is_some_and(|best| place(TCP).is_none_or(|tcp| best <= tcp))
@@ -151,6 +166,10 @@ impl Filter {
         let transport = transport.ok_or("btl_uct_transports leaves it out")?;
         self.check_is_private(offer)?;
         let built_in = TRANSPORTS.iter().position(|name| *name == offer.resource.transport);
+        // Opening an unknown transport is not harmless: rc_gda makes a CUDA context.
+        if built_in.is_none() && !self.transports.asks_for(&[&offer.resource.transport]) {
+            return Err("it is not known to carry messages, so it opens only when named");
+        }
         Ok((transport, offer.class(), domain, built_in.unwrap_or(TRANSPORTS.len())))
     }
 
@@ -233,6 +252,11 @@ impl Filter {
             _ => named.or(rest).map(|place| place + 1),
         }
     }
+}
+
+/// Whether an entry names a domain or one of its ports.
+fn is_of(entry: &str, domain: &DomainName) -> bool {
+    entry.split(':').next().is_some_and(|device| device.eq_ignore_ascii_case(&domain.name))
 }
 
 /// The names that a list asks for.

@@ -5,6 +5,8 @@
 
 mod check;
 mod contact;
+mod detour;
+mod devices;
 mod filter;
 mod limits;
 mod list;
@@ -16,11 +18,12 @@ mod site;
 mod transport;
 
 pub use contact::{Contact, Path};
+pub use detour::Detour;
 pub use filter::{Filter, Lists};
 pub use limits::{Limits, eager_limit};
 pub use offer::{Offer, TCP, UCX_TCP};
 pub use plan::{Lane, Plan};
-pub use route::{Atomics, Route};
+pub use route::{Atomics, Rail, Route};
 pub use site::{Ports, Site};
 pub use transport::{AtomicCode, AtomicSet, Caps, DomainName, Resource, Sizes};
 

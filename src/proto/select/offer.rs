@@ -43,7 +43,7 @@ impl Offer {
             TCP | UCX_TCP => Class::Tcp,
             "cma" | "knem" => Class::Copy,
             _ if self.resource.on_node => Class::Shared,
-            _ if matches!(self.family(), "ud" | "srd") => Class::Datagram,
+            _ if self.family() == "ud" => Class::Datagram,
             _ => Class::Rdma,
         }
     }

@@ -28,8 +28,9 @@ impl Matcher<'_> {
         })
     }
 
-    /// The pairs that work, best first: by transport, then by how surely the devices share a network.
-    /// Network interfaces then go by the user's order, and by speed.
+    /// The pairs that work, best first. Within a transport, network interfaces that share a subnet come
+    /// first. Then pairs go by the user's order, and by speed. Of equal ones, devices of one name are the
+    /// likeliest to share a network.
     pub fn pairs(&self, roles: Roles) -> Vec<LanePair> {
         let works = |&(pair, near, far): &Candidate| {
             let is_ipv4 = |lane: &LaneAddress| lane.ip.map(|ip| ip.address().is_ipv4());
@@ -41,11 +42,12 @@ impl Matcher<'_> {
         found.sort_by_key(|&(pair, near, far)| {
             let transport =
                 self.ours.lanes.iter().position(|lane| lane.transport == near.transport);
-            let network = near.ip.zip(far.ip).map(|(near, far)| {
-                let place = self.plan.lanes[usize::from(pair.local)].place;
-                (!near.shares_subnet_with(far), place, Reverse(near.speed.min(far.speed)))
-            });
-            (transport, network, near.device != far.device)
+            let (is_routed, speed) = match near.ip.zip(far.ip) {
+                Some((near, far)) => (!near.shares_subnet_with(far), near.speed.min(far.speed)),
+                None => (false, near.gigabits.min(far.gigabits).into()),
+            };
+            let place = self.plan.lanes[usize::from(pair.local)].place;
+            (transport, is_routed, place, Reverse(speed), near.device != far.device)
         });
         found.into_iter().map(|(pair, ..)| pair).collect()
     }

@@ -1,5 +1,6 @@
 //! The lanes that a process opens, their roles, and why every other transport lost.
 
+use super::devices::{self, Device};
 use super::site::Use;
 use super::{AtomicCode, Caps};
 use super::{Error, Filter, Offer};
@@ -7,6 +8,7 @@ use crate::proto::wire::{
     Class, IfaceAddress, KEY_BYTES, MAX_LANES, MAX_RAILS, NativeAtomics, Roles,
 };
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug)]
 pub struct Lane {
@@ -18,6 +20,8 @@ pub struct Lane {
     pub key_slot: Option<u8>,
     /// Its place in the user's list of domains.
     pub place: usize,
+    /// For a NIC, the gigabits a second that it ranks by. Otherwise 0.
+    pub speed: u16,
 }
 
 impl Lane {
@@ -44,17 +48,51 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Goes through the offers in order of rank. `probe` opens one and returns its capabilities; it
-    /// is called at most once for each, and not for those that have already lost.
+    /// Goes through the offers in order of rank. `open` opens one and returns its capabilities; it
+    /// is called at most once for each, and not for those that have already lost. An
+    /// [optional](super::DomainName::is_optional) one that it cannot open loses.
     pub fn new(
         filter: &Filter,
         offers: &[Offer],
-        mut probe: impl FnMut(&Offer) -> Result<Caps, Error>,
+        local_rank: usize,
+        mut open: impl FnMut(&Offer) -> Result<Caps, Error>,
     ) -> Result<Self, Error> {
+        let mut opened = vec![None; offers.len()];
+        let mut probe = |offer: &Offer| {
+            let at = offers.iter().position(|other| other == offer).expect("it was offered");
+            opened[at].get_or_insert_with(|| open(offer)).clone()
+        };
         let mut ranked: Vec<_> = offers.iter().map(|offer| (filter.rank(offer), offer)).collect();
         ranked.sort_by_key(|(rank, offer)| {
             (*rank, offer.ip.map(|ip| (Reverse(ip.speed), ip.address().is_ipv6())))
         });
+        let mut nics: Vec<(&str, Caps)> = Vec::new();
+        for &(rank, offer) in &ranked {
+            let device = offer.resource.device.as_str();
+            if rank.is_ok()
+                && offer.class().is_nic()
+                && filter.site_objection(offer, offers, Use::Traffic).is_none()
+                && nics.iter().all(|&(other, _)| other != device)
+            {
+                nics.extend(probe(offer).ok().map(|caps| (device, caps)));
+            }
+        }
+        let nics = devices::in_order(nics, local_rank);
+        let nic_of = |offer: &Offer| nics.iter().position(|nic| nic.name == offer.resource.device);
+        ranked.sort_by_key(|&(rank, offer)| {
+            rank.map(|(transport, class, domain, _)| (transport, class, domain, nic_of(offer)))
+        });
+        let mut admit = |plan: &mut Self, offer: &Offer, allowed, place| match probe(offer) {
+            Ok(caps) => {
+                plan.admit(offer, caps, allowed, (place, nic_of(offer).map(|at| &nics[at])));
+                Ok(())
+            }
+            Err(Error::Open { cause, .. }) if offer.domain.is_optional() => {
+                plan.lose(offer, &format!("it could not be opened: {cause}"));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
         let roles_of = |offer: &Offer, wanted: Roles| match filter.may_connect(offer, offers) {
             true => wanted,
             false => wanted - Roles::CONNECTION,
@@ -71,7 +109,7 @@ impl Plan {
                 plan.has_room_for(offer).map(|()| place)
             });
             match allowed {
-                Ok(place) => plan.admit(offer, probe(offer)?, roles_of(offer, Roles::all()), place),
+                Ok(place) => admit(&mut plan, offer, roles_of(offer, Roles::all()), place)?,
                 Err(reason) => passed_over.push((offer, reason)),
             }
         }
@@ -84,7 +122,7 @@ impl Plan {
                 && filter.may_connect(offer, offers)
                 && plan.lanes.len() < MAX_LANES;
             if wanted && !plan.with(Roles::CONNECTION).any(rival) {
-                plan.admit(offer, probe(offer)?, Roles::CONNECTION, 0);
+                admit(&mut plan, offer, Roles::CONNECTION, 0)?;
             } else {
                 plan.lose(offer, &reason);
             }
@@ -113,6 +151,15 @@ impl Plan {
         self.with(Roles::MESSAGES).next().is_some_and(|lane| lane.class == Class::Shared)
     }
 
+    /// Whether anything could take over from a NIC that fails.
+    pub fn has_spare_lane(&self) -> bool {
+        let is_network = |lane: &&Lane| {
+            lane.class.is_nic() || (!lane.offer.is_uct() && lane.offer.leaves_the_node())
+        };
+        let networks = self.with(Roles::MESSAGES).filter(is_network);
+        networks.map(|lane| &lane.offer.resource.device).collect::<BTreeSet<_>>().len() > 1
+    }
+
     /// The device that does this process's atomics. A job within one node keeps them on the CPU,
     /// which its ranks reach faster than they reach a NIC.
     pub fn atomics(&self, spans_nodes: bool) -> Option<NativeAtomics> {
@@ -126,6 +173,9 @@ impl Plan {
         let (class, resource) = (offer.class(), &offer.resource);
         if resource.transport == "self" {
             return Err("btl/self and plain copies serve a rank itself".into());
+        }
+        if resource.transport == "knem" {
+            return Err("it copies only registered memory".into());
         }
         let beats = |lane: &&Lane| {
             let same_device = lane.offer.resource.device == resource.device;
@@ -154,9 +204,9 @@ impl Plan {
                 None => format!("{} ranks higher", winner.offer.label()),
             });
         }
-        if class == Class::Rdma
-            && self.lanes.iter().filter(|lane| lane.class == class).count() == MAX_RAILS
-        {
+        let nics = self.lanes.iter().filter(|lane| lane.class.is_nic());
+        let mut nics: BTreeSet<_> = nics.map(|lane| &lane.offer.resource.device).collect();
+        if class.is_nic() && nics.insert(&resource.device) && nics.len() > MAX_RAILS {
             return Err(format!("at most {MAX_RAILS} RDMA devices are used"));
         }
         if self.lanes.len() == MAX_LANES {
@@ -165,7 +215,13 @@ impl Plan {
         Ok(())
     }
 
-    fn admit(&mut self, offer: &Offer, caps: Caps, allowed: Roles, place: usize) {
+    fn admit(
+        &mut self,
+        offer: &Offer,
+        caps: Caps,
+        allowed: Roles,
+        (place, nic): (usize, Option<&Device>),
+    ) {
         let class = offer.class();
         let roles = roles(class, &caps) & allowed;
         if !roles.is_empty() {
@@ -176,6 +232,7 @@ impl Plan {
                 roles,
                 key_slot: None,
                 place,
+                speed: nic.map_or(0, |nic| nic.gigabits),
             });
         } else if class == Class::Copy {
             self.lose(offer, "it copies only registered memory");
@@ -202,8 +259,9 @@ impl Plan {
 fn roles(class: Class, caps: &Caps) -> Roles {
     let messages = caps.am_bcopy >= IfaceAddress::MIN_FRAME;
     let keyless_put = caps.put_zcopy.max > 0 && !caps.needs_key;
-    let transfers = caps.put_bcopy > 0 && caps.get_bcopy > 0;
-    let rdma = class == Class::Rdma && transfers && caps.needs_key && caps.key_len <= KEY_BYTES;
+    // The first EFA devices can read and not write.
+    let rdma =
+        class == Class::Rdma && caps.get_bcopy > 0 && caps.needs_key && caps.key_len <= KEY_BYTES;
     let mut roles = Roles::empty();
     roles.set(Roles::MESSAGES, messages);
     roles.set(Roles::CONNECTION, messages && caps.connects_to_iface);

@@ -4,6 +4,7 @@ use super::Plan;
 use super::pairs::Matcher;
 use crate::mem::Width;
 use crate::proto::wire::{Class, LanePair, MAX_RAILS, Roles, WorkerAddress};
+use std::num::NonZero;
 
 /// How atomics reach a peer. The peer's address decides, so that all origins agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +25,16 @@ impl Atomics {
     }
 }
 
+/// A pair of NICs for native put and get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rail {
+    pub lanes: LanePair,
+    /// That of its key in the peer's handles.
+    pub key_slot: u8,
+    /// Its bandwidth, where the route's fastest rail has 255.
+    pub weight: NonZero<u8>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     pub messages: LanePair,
@@ -34,8 +45,8 @@ pub struct Route {
     pub in_place: bool,
     /// Whether the peer serves operations in software while it computes.
     pub has_helper: bool,
-    /// Lanes for native put and get, each with the slot of its key in the peer's handles.
-    pub rails: [Option<(LanePair, u8)>; MAX_RAILS],
+    /// Best first.
+    pub rails: [Option<Rail>; MAX_RAILS],
     pub atomics: Atomics,
 }
 
@@ -60,14 +71,20 @@ impl Route {
         };
         let messages = usable(Roles::MESSAGES).next().ok_or_else(|| matcher.explain())?;
 
-        let mut rails = [None; MAX_RAILS];
         let mut taken: Vec<LanePair> = Vec::new();
         for pair in usable(Roles::RDMA).filter(|_| lane(messages).class != Class::Shared) {
             if taken.iter().all(|other| other.local != pair.local && other.remote != pair.remote) {
-                rails[taken.len()] = remote(pair).key_slot.map(|slot| (pair, slot));
                 taken.push(pair);
             }
         }
+        let speed =
+            |&pair: &LanePair| u32::from(lane(pair).speed.min(remote(pair).gigabits).max(1));
+        let fastest = taken.iter().map(speed).max().unwrap_or(1);
+        let rails = std::array::from_fn(|at| {
+            let lanes = *taken.get(at)?;
+            let weight = NonZero::new((255 * speed(&lanes)).div_ceil(fastest) as u8)?;
+            Some(Rail { lanes, key_slot: remote(lanes).key_slot?, weight })
+        });
         let atomics = theirs.atomics.map_or(Atomics::Software, |native| Atomics::Native {
             lanes: usable(Roles::ATOMICS).find(|pair| pair.remote == native.lane),
             key_slot: theirs.lanes[usize::from(native.lane)].key_slot.unwrap_or_default(),
@@ -82,7 +99,7 @@ impl Route {
     /// One line for the report.
     pub fn describe(&self, plan: &Plan) -> String {
         let label = |pair: LanePair| plan.lanes[usize::from(pair.local)].offer.label();
-        let rails: Vec<_> = self.rails.iter().flatten().map(|&(pair, _)| label(pair)).collect();
+        let rails: Vec<_> = self.rails.iter().flatten().map(|rail| label(rail.lanes)).collect();
         let transfers = match self.copy.or(self.in_place.then_some(self.messages)) {
             _ if !rails.is_empty() => format!("native ({})", rails.join(", ")),
             Some(pair) => format!("software (large: {})", label(pair)),

@@ -67,6 +67,10 @@ impl Site {
 }
 
 impl Rule {
+    pub fn is_of_devices(&self) -> bool {
+        matches!(self.subject, Subject::NetworkDevices)
+    }
+
     pub fn allows(&self, offer: &Offer, wanted: Use) -> bool {
         let list = &self.list;
         let is_named = match self.subject {

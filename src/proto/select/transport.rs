@@ -1,6 +1,6 @@
 //! A transport's names and capabilities, as plain data.
 
-use crate::mem::Width;
+use crate::mem::{Atomic, AtomicOp, Width};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DomainName {
@@ -17,6 +17,11 @@ impl DomainName {
 
     pub fn is_rdma(&self) -> bool {
         matches!(self.component.as_str(), "ib" | "ugni")
+    }
+
+    /// Whether a job goes on without it if it cannot be opened.
+    pub fn is_optional(&self) -> bool {
+        self.is_rdma() || matches!(self.component.as_str(), "xpmem" | "knem")
     }
 }
 
@@ -89,9 +94,25 @@ pub struct Caps {
     pub latency: f64,
     /// Bytes a second.
     pub bandwidth: f64,
+    /// Whether the device is attached to other cores than those that this process may run on.
+    pub is_far: bool,
 }
 
 impl Caps {
+    /// The NIC's own operation, if it has one. Any other is a loop of compare-and-swap.
+    #[inline]
+    pub fn code_for(&self, atomic: Atomic) -> Option<AtomicCode> {
+        let code = match atomic.op {
+            AtomicOp::Add => AtomicCode::Add,
+            AtomicOp::And => AtomicCode::And,
+            AtomicOp::Or => AtomicCode::Or,
+            AtomicOp::Xor => AtomicCode::Xor,
+            AtomicOp::Swap => AtomicCode::Swap,
+            AtomicOp::CompareSwap(_) => AtomicCode::CompareSwap,
+        };
+        self.atomics(atomic.width).has(code).then_some(code)
+    }
+
     pub fn atomics(&self, width: Width) -> AtomicSet {
         if width == Width::Bits32 { self.atomics32 } else { self.atomics64 }
     }

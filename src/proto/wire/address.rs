@@ -1,7 +1,7 @@
 //! The worker address that each process publishes in the modex. For each of its lanes, it has the
 //! interfaces of the two workers that peers send to: its first context, and its service.
 
-use super::cursor::{Reader, Writer};
+use super::cursor::{Dictionary, Reader, Writer};
 use super::greeting::Secret;
 use super::{MAX_RAILS, Malformed, WorkerId};
 use ipnet::IpNet;
@@ -17,12 +17,18 @@ pub enum Class {
     Shared,
     /// Copies by the kernel between processes of a node: cma.
     Copy,
-    /// A NIC's reliable transports: dc, rc.
+    /// A NIC's reliable transports: dc, rc, srd.
     Rdma,
     /// A NIC's datagrams, which UCT makes reliable: ud.
     Datagram,
     /// Sockets: our own lane, and UCT's tcp.
     Tcp,
+}
+
+impl Class {
+    pub fn is_nic(self) -> bool {
+        matches!(self, Self::Rdma | Self::Datagram)
+    }
 }
 
 bitflags::bitflags! {
@@ -66,6 +72,8 @@ pub struct IfaceAddress {
     pub iface: Vec<u8>,
     /// The longest frame that it sends, and that it is sent.
     pub frame_limit: u32,
+    /// For a NIC, the number that its process drew, without which no [flow](super::flow) opens. Otherwise 0.
+    pub token: u64,
 }
 
 impl IfaceAddress {
@@ -73,12 +81,35 @@ impl IfaceAddress {
     pub const MIN_FRAME: usize = 256;
 
     pub(super) fn write(&self, out: &mut Writer) {
-        out.blob(&self.device).blob(&self.iface).field(self.frame_limit);
+        self.write_among(&mut Dictionary::default(), out);
     }
 
     pub(super) fn read(input: &mut Reader) -> Result<Self, Malformed> {
+        Self::read_among(&mut Dictionary::default(), input)
+    }
+
+    pub(super) fn write_all(all: &[Self], out: &mut Writer) {
+        let known = &mut Dictionary::default();
+        out.field(all.len() as u8);
+        all.iter().for_each(|address| address.write_among(known, out));
+    }
+
+    pub(super) fn read_all(input: &mut Reader) -> Result<Vec<Self>, Malformed> {
+        let known = &mut Dictionary::default();
+        (0..input.field::<u8>()?).map(|_| Self::read_among(known, input)).collect()
+    }
+
+    fn write_among(&self, known: &mut Dictionary, out: &mut Writer) {
+        for blob in [&self.device, &self.iface, self.frame_limit.as_bytes(), self.token.as_bytes()]
+        {
+            known.write(out, blob);
+        }
+    }
+
+    fn read_among(known: &mut Dictionary, input: &mut Reader) -> Result<Self, Malformed> {
+        let (device, iface) = (known.read(input)?, known.read(input)?);
         let address =
-            Self { device: input.blob()?, iface: input.blob()?, frame_limit: input.field()? };
+            Self { device, iface, frame_limit: known.field(input)?, token: known.field(input)? };
         (address.frame_limit as usize >= Self::MIN_FRAME)
             .then_some(address)
             .ok_or(Malformed::Field("frame limit"))
@@ -137,6 +168,8 @@ pub struct LaneAddress {
     /// posix for the processes that may open each other's descriptors. Otherwise it is 0.
     pub realm: u64,
     pub ip: Option<IpInterface>,
+    /// The speed of a NIC, and otherwise 0.
+    pub gigabits: u16,
     /// Which of a [`Handle`](super::Handle)'s keys belongs to this lane.
     pub key_slot: Option<u8>,
     /// The first context's interface, which receives messages.
@@ -191,6 +224,11 @@ impl WorkerAddress {
         self.lanes.iter().any(|lane| lane.roles.contains(Roles::MESSAGES) && is_nic(lane))
     }
 
+    /// Has another context's interfaces stand in for the first's.
+    pub fn set_first(&mut self, ifaces: Vec<IfaceAddress>) {
+        self.lanes.iter_mut().zip(ifaces).for_each(|(lane, own)| lane.first = own);
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Writer::versioned();
         out.blob(self.host.as_bytes()).field(self.process);
@@ -202,13 +240,17 @@ impl WorkerAddress {
         });
         out.optional(self.tcp.clone(), |(port, secret), out| _ = out.field(port).field(secret));
         out.field(self.prefers_rdma).field(self.has_helper).field(self.lanes.len() as u8);
+        let known = &mut Dictionary::default();
         for lane in &self.lanes {
-            out.blob(lane.transport.as_bytes()).blob(lane.device.as_bytes());
-            out.field(lane.roles.bits()).field(lane.geometry).field(lane.realm);
+            let &LaneAddress { roles, geometry, realm, gigabits, .. } = lane;
+            let kind = Kind { roles: roles.bits(), geometry, realm, gigabits };
+            for blob in [lane.transport.as_bytes(), lane.device.as_bytes(), kind.as_bytes()] {
+                known.write(&mut out, blob);
+            }
             out.optional(lane.ip, IpInterface::write);
             out.optional(lane.key_slot, |slot, out| _ = out.field(slot));
-            lane.first.write(&mut out);
-            lane.service.write(&mut out);
+            lane.first.write_among(known, &mut out);
+            lane.service.write_among(known, &mut out);
         }
         out.0
     }
@@ -225,7 +267,9 @@ impl WorkerAddress {
         if count > MAX_LANES {
             return Err(Malformed::Field("number of lanes"));
         }
-        let lanes = (0..count).map(|_| read_lane(&mut input)).collect::<Result<Vec<_>, _>>()?;
+        let known = &mut Dictionary::default();
+        let lanes =
+            (0..count).map(|_| read_lane(known, &mut input)).collect::<Result<Vec<_>, _>>()?;
         let does_atomics = |lane: &LaneAddress| lane.roles.contains(Roles::ATOMICS | Roles::RDMA);
         if atomics
             .is_some_and(|atomics| !lanes.get(usize::from(atomics.lane)).is_some_and(does_atomics))
@@ -245,17 +289,30 @@ impl WorkerAddress {
     }
 }
 
-fn read_lane(input: &mut Reader) -> Result<LaneAddress, Malformed> {
+/// What the lanes of like devices have in common.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Kind {
+    roles: u8,
+    geometry: [u32; 2],
+    realm: u64,
+    gigabits: u16,
+}
+
+fn read_lane(known: &mut Dictionary, input: &mut Reader) -> Result<LaneAddress, Malformed> {
+    let (transport, device) = (known.text(input)?, known.text(input)?);
+    let Kind { roles, geometry, realm, gigabits } = known.field(input)?;
     let lane = LaneAddress {
-        transport: input.text()?,
-        device: input.text()?,
-        roles: Roles::from_bits(input.field()?).ok_or(Malformed::Field("set of roles"))?,
-        geometry: input.field()?,
-        realm: input.field()?,
+        transport,
+        device,
+        roles: Roles::from_bits(roles).ok_or(Malformed::Field("set of roles"))?,
+        geometry,
+        realm,
+        gigabits,
         ip: input.optional(IpInterface::read)?,
         key_slot: input.optional(Reader::field)?,
-        first: IfaceAddress::read(input)?,
-        service: IfaceAddress::read(input)?,
+        first: IfaceAddress::read_among(known, input)?,
+        service: IfaceAddress::read_among(known, input)?,
     };
     let has_key = lane.key_slot.is_some_and(|slot| usize::from(slot) < MAX_RAILS);
     let needs_key = lane.roles.contains(Roles::RDMA);
@@ -276,15 +333,13 @@ pub struct DedicatedAddress {
 impl DedicatedAddress {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Writer::versioned();
-        out.field(self.credit).field(self.lanes.len() as u8);
-        self.lanes.iter().for_each(|lane| lane.write(&mut out));
+        IfaceAddress::write_all(&self.lanes, out.field(self.credit));
         out.0
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut input = Reader::versioned(bytes)?;
-        let (credit, count) = (input.field()?, input.field::<u8>()?);
-        let lanes = (0..count).map(|_| IfaceAddress::read(&mut input)).collect::<Result<_, _>>()?;
+        let (credit, lanes) = (input.field()?, IfaceAddress::read_all(&mut input)?);
         input.finish(Self { lanes, credit })
     }
 }

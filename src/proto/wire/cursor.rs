@@ -84,3 +84,59 @@ impl Writer {
         self
     }
 }
+
+/// The blobs of one record so far. One that comes again takes a byte, which keeps the address of a node with
+/// many like devices short.
+#[derive(Default)]
+pub(super) struct Dictionary(Vec<Vec<u8>>);
+
+impl Dictionary {
+    /// A first byte below this is a length. From this on it names an earlier blob, unless it is `LONG`.
+    const EARLIER: u8 = 128;
+    /// A plain blob follows.
+    const LONG: u8 = u8::MAX;
+
+    fn find(&self, bytes: &[u8]) -> Option<u8> {
+        let mut named = self.0.iter().zip(Self::EARLIER..Self::LONG);
+        named.find(|(earlier, _)| *earlier == bytes).map(|(_, number)| number)
+    }
+
+    pub fn write(&mut self, out: &mut Writer, bytes: &[u8]) {
+        match self.find(bytes) {
+            Some(number) => {
+                out.field(number);
+                return;
+            }
+            None if bytes.len() < Self::EARLIER.into() => {
+                out.field(bytes.len() as u8).0.extend_from_slice(bytes)
+            }
+            None => _ = out.field(Self::LONG).blob(bytes),
+        }
+        self.0.push(bytes.into());
+    }
+
+    /// It takes only what [`Self::write`] would have written.
+    pub fn read(&mut self, input: &mut Reader) -> Result<Vec<u8>, Malformed> {
+        let (first, wrong) = (input.field::<u8>()?, Malformed::Field("repeated field"));
+        let bytes = match first {
+            ..Self::EARLIER => input.bytes(first.into())?.to_vec(),
+            Self::LONG => input.blob()?,
+            _ => return self.0.get(usize::from(first - Self::EARLIER)).cloned().ok_or(wrong),
+        };
+        if self.find(&bytes).is_some()
+            || (first == Self::LONG && bytes.len() < Self::EARLIER.into())
+        {
+            return Err(wrong);
+        }
+        self.0.push(bytes.clone());
+        Ok(bytes)
+    }
+
+    pub fn text(&mut self, input: &mut Reader) -> Result<String, Malformed> {
+        String::from_utf8(self.read(input)?).map_err(|_| Malformed::Field("text"))
+    }
+
+    pub fn field<T: FromBytes>(&mut self, input: &mut Reader) -> Result<T, Malformed> {
+        T::read_from_bytes(&self.read(input)?).map_err(|_| Malformed::Field("length"))
+    }
+}

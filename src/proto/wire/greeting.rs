@@ -10,7 +10,7 @@
 //!
 //! Each MAC covers its role, both names and every nonce so far, so none can stand in for another.
 
-use super::{Name, SenderId, VERSION, WorkerId, record};
+use super::{Name, SenderId, VERSION, record};
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -52,6 +52,17 @@ impl Secret {
     }
 }
 
+/// What a connection is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A new socket that stays on its interfaces.
+    Fixed,
+    /// A new one whose ends keep what they send, because it may have to move.
+    Movable,
+    /// It takes the place of a movable one.
+    Move,
+}
+
 /// Who dials whom. Each end is a process's service, or its first context, which stands for all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -59,7 +70,8 @@ pub struct Dial {
     version: u16,
     /// 0 for a link's main socket, and otherwise the number of a stripe.
     pub socket: u8,
-    padding: [u8; 5],
+    purpose: u8,
+    padding: [u8; 4],
     pub from: SenderId,
     pub to: SenderId,
     nonce: Nonce,
@@ -98,7 +110,23 @@ impl Verdict {
 impl Dial {
     /// `nonce` is fresh.
     pub fn new(from: SenderId, to: SenderId, socket: u8, nonce: Nonce) -> Self {
-        Self { version: VERSION, socket, padding: [0; 5], from, to, nonce }
+        Self {
+            version: VERSION,
+            socket,
+            purpose: Purpose::Fixed as u8,
+            padding: [0; 4],
+            from,
+            to,
+            nonce,
+        }
+    }
+
+    pub fn with(self, purpose: Purpose) -> Self {
+        Self { purpose: purpose as u8, ..self }
+    }
+
+    pub fn is_for(&self, purpose: Purpose) -> bool {
+        self.purpose == purpose as u8
     }
 
     pub fn hello(&self, secret: &Secret) -> Hello {
@@ -124,9 +152,7 @@ impl Challenged {
     /// `None` unless the hello was made for the process `us`, with its secret. `nonce` is fresh.
     pub fn new(secret: &Secret, us: Name, hello: &Hello, nonce: Nonce) -> Option<Self> {
         let Hello { dial, mac } = *hello;
-        let is_end = |end: SenderId| {
-            [WorkerId::FIRST, WorkerId::SERVICE, WorkerId::DEDICATED].contains(&end.worker())
-        };
+        let is_end = |end: SenderId| end.worker().is_published();
         let is_valid = secret.verifies(Role::Hello, &dial, &[], &mac)
             && dial.version == VERSION
             && dial.to.name() == us

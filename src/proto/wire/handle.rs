@@ -4,9 +4,12 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most RDMA devices that a process uses.
-pub const MAX_RAILS: usize = 4;
+pub const MAX_RAILS: usize = 8;
 /// The longest packed remote key.
 pub const KEY_BYTES: usize = 8;
+
+/// cbindgen:ignore
+pub type PackedKey = [u8; KEY_BYTES];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -55,7 +58,7 @@ impl Handle {
         address >= self.base & !7 && address.checked_add(len).is_some_and(|last| last <= end)
     }
 
-    pub fn key(&self, slot: u8) -> Option<[u8; KEY_BYTES]> {
+    pub fn key(&self, slot: u8) -> Option<PackedKey> {
         self.keys.get(usize::from(slot)).copied().filter(|_| self.key_mask >> slot & 1 == 1)
     }
 }

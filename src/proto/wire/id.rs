@@ -17,6 +17,8 @@ pub const WAKE: u8 = 25;
 /// What a client's channel carries to a peer's service, and back.
 pub const CHANNEL_REQUESTS: u8 = 27;
 pub const CHANNEL_REPLIES: u8 = 28;
+/// What opens, acknowledges or continues a NIC's [flow](super::flow).
+pub const FLOW: u8 = 29;
 /// All frame ids are below this, which is UCT's limit.
 pub const END: u8 = 32;
 

@@ -6,6 +6,7 @@
 mod address;
 mod clients;
 mod cursor;
+pub mod flow;
 mod framing;
 pub mod greeting;
 mod handle;
@@ -24,7 +25,7 @@ pub use address::{
 };
 pub use clients::{BankWrite, CollectiveCard, LinkKey, LinkOffer, SegmentKey};
 pub use framing::Framing;
-pub use handle::{Handle, KEY_BYTES, MAX_RAILS};
+pub use handle::{Handle, KEY_BYTES, MAX_RAILS, PackedKey};
 pub use id::{AmId, Client};
 pub use message::{Batch, Fragment, RingNotice};
 pub use name::{MAX_CONTEXTS, Name, SenderId, WorkerId};
@@ -32,7 +33,7 @@ pub use rma::{CopyRequest, OpenStream, Refusal, Replies, Request, Requests, Targ
 pub use wireup::{Stage, WireupRequest};
 
 /// The version of all formats in this module.
-pub const VERSION: u16 = 8;
+pub const VERSION: u16 = 9;
 
 /// Why bytes from a peer were not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

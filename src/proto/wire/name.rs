@@ -56,6 +56,11 @@ impl WorkerId {
         matches!(self, Self::FIRST | Self::DEDICATED)
     }
 
+    /// Whether peers can look its address up.
+    pub fn is_published(self) -> bool {
+        matches!(self, Self::FIRST | Self::SERVICE | Self::DEDICATED)
+    }
+
     pub fn index(self) -> usize {
         self.0.into()
     }

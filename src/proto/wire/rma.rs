@@ -4,7 +4,7 @@
 //! order, with frames that count finished requests and hold the bytes that those fetched.
 
 use super::cursor::{Reader, Writer};
-use super::{IfaceAddress, LanePair, Malformed, Process, SenderId};
+use super::{IfaceAddress, LanePair, Malformed, PackedKey, Process, SenderId};
 use crate::mem::{Atomic, AtomicOp, Width};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -63,6 +63,12 @@ pub enum Request<'a> {
     },
     /// The reply holds the word's old value.
     Atomic(Atomic),
+    /// Ends the validity of a key of the device in this slot, so that no put which a failed NIC still
+    /// holds can land after the requests that follow. It counts in no reply.
+    Revoke {
+        slot: u8,
+        key: PackedKey,
+    },
 }
 
 const PUT: u32 = 0;
@@ -71,6 +77,7 @@ const GET_IN_PLACE: u32 = 2;
 const ATOMIC: u32 = 3;
 const PUT_FRAGMENT: u32 = 4;
 const PUT_IN_PLACE: u32 = 5;
+const REVOKE: u32 = 6;
 const KIND_BITS: u32 = 3;
 
 /// What every request starts with. The low bits of `word` are its kind. The rest are its length, or
@@ -108,6 +115,10 @@ impl Request<'_> {
             Self::Get { len } => frame.extend_from_slice(&head(GET, len, target)),
             Self::GetInPlace { len } => frame.extend_from_slice(&head(GET_IN_PLACE, len, target)),
             Self::PutInPlace { len } => frame.extend_from_slice(&head(PUT_IN_PLACE, len, target)),
+            Self::Revoke { slot, key } => {
+                frame.extend_from_slice(&head(REVOKE, slot.into(), target));
+                frame.extend_from_slice(&key);
+            }
             Self::Atomic(Atomic { op, width, operand }) => {
                 let code = match op {
                     AtomicOp::Add => 0,
@@ -133,6 +144,7 @@ impl Request<'_> {
             Self::Put(bytes) | Self::PutFragment(bytes) => bytes.len(),
             Self::Get { len } | Self::GetInPlace { len } | Self::PutInPlace { len } => len as usize,
             Self::Atomic(atomic) => atomic.width.bytes(),
+            Self::Revoke { .. } => 0,
         }
     }
 }
@@ -174,6 +186,9 @@ impl<'a> Requests<'a> {
             ATOMIC => Request::Atomic(read_atomic(detail, input)?),
             PUT_FRAGMENT => Request::PutFragment(input.bytes(detail as usize)?),
             PUT_IN_PLACE => Request::PutInPlace { len: detail },
+            REVOKE if detail <= u8::MAX.into() => {
+                Request::Revoke { slot: detail as u8, key: input.field()? }
+            }
             _ => return Err(Malformed::Field("kind")),
         };
         Ok(Some((Target { region, address }, request)))

@@ -57,6 +57,26 @@ CASE(cut) {
     MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
 }
 
+/* Rank 0 puts ever new values into a few words for a while, and then leaves them alone. They must keep the last. */
+CASE(overwritten) {
+    enum { WORDS = 16, ROUNDS = 400 };
+    struct window w = open_window(CREATED, WORDS * 8, 0);
+    uint64_t values[WORDS];
+    MPI_Win_lock_all(0, w.win);
+    for (uint64_t round = 1; rank == 0 && round <= ROUNDS; round++) {
+        for (int i = 0; i < WORDS; i++) values[i] = round, put_bytes(&w, &values[i], 8, 1, 8 * i);
+        MPI_Win_flush(1, w.win);
+    }
+    MPI_Barrier(WORLD);
+    pause_for(0.5);
+    settle(&w);
+    memcpy(values, w.memory, sizeof values);
+    for (int i = 0; rank == 1 && i < WORDS; i++)
+        CHECK(values[i] == ROUNDS, "word %d is of round %lu", i, values[i]);
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
+
 /* Rank 1 runs $OUTAGE, which takes the network away for a while, after the argument's seconds. Long
  * messages flow until it has ended. */
 CASE(outage) {
@@ -174,6 +194,7 @@ int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"killed", killed},
         {"cut", cut},
+        {"overwritten", overwritten},
         {"outage", outage},
         {"idle_outage", idle_outage},
         {"stopped", stopped},
