@@ -37,6 +37,9 @@ typedef struct opal_proc_t opal_proc_t;
 
 #define BTL_UCT_DES_FLAGS_SIGNAL 64
 
+// From 5.0 on: ob1 may have a receiver get a message from a GPU's memory, or into it.
+#define BTL_UCT_FLAGS_ACCELERATOR_GET 2048
+
 #define BTL_UCT_FLAGS_ATOMIC_OPS 32768
 
 #define BTL_UCT_FLAGS_ATOMIC_FOPS 65536
@@ -44,6 +47,8 @@ typedef struct opal_proc_t opal_proc_t;
 #define BTL_UCT_REG_FLAG_REMOTE_READ 2
 
 #define BTL_UCT_REG_FLAG_REMOTE_WRITE 4
+
+#define BTL_UCT_REG_FLAG_GPU 65536
 
 #define BTL_UCT_ATOMIC_ADD 1
 
@@ -419,7 +424,7 @@ struct osc_uct_creation {
   void *base;
   size_t size;
   size_t alignment;
-  int unit;
+  ptrdiff_t unit;
   bool is_single_intrinsic;
   int rank;
   int ranks;
@@ -444,6 +449,7 @@ struct pml_uct_request {
   uint8_t *start;
   size_t size;
   size_t count;
+  // With a convertor, the address of the bytes if they are contiguous in a GPU's memory, and otherwise 0.
   size_t block;
   size_t stride;
   pml_uct_shape shape;
@@ -772,6 +778,9 @@ void mca_hook_uct_judge(void);
 
 osc_uct_error *mca_osc_uct_access(const struct osc_uct_window *window,
                                   const struct osc_uct_call *call);
+
+// Copies an operand of a compare-and-swap, which may be in a GPU's memory.
+void mca_osc_uct_read(uint8_t *to, const uint8_t *from, size_t len);
 
 // If the `osc` list names the component, call it before the launcher's exchange of addresses; an error then
 // ends the process. Otherwise it opens nothing new, and returns false in a job without an engine.

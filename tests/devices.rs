@@ -131,7 +131,7 @@ fn the_worker_address_of_eight_devices_is_under_1_kib() {
                 device: device.clone(),
                 iface: vec![2 * at + worker; len],
                 frame_limit: 8246,
-                token: 77,
+                token: if len == 16 { 0 } else { u64::MAX },
             };
             (lane.first, lane.service) = (of(0), of(1));
         }

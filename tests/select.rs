@@ -429,6 +429,7 @@ mod plan {
     fn limits_follow_the_best_lane_and_the_longest_frame() {
         let limits = |domains| Limits::new(&soft_roce(1).plan(&lists(domains, "")).unwrap());
         let shared = Limits {
+            reaches_gpus: false,
             eager_limit: 8256,
             max_send_size: 8256,
             latency: 1,

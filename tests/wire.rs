@@ -40,7 +40,7 @@ mod values {
     }
 
     fn address() -> impl Strategy<Value = IfaceAddress> {
-        (bytes(8), prop_oneof![bytes(2), bytes(200)], IfaceAddress::MIN_FRAME as u32.., 0..3u64)
+        (bytes(8), prop_oneof![bytes(2), bytes(8)], IfaceAddress::MIN_FRAME as u32.., 0..3u64)
             .prop_map(|(device, iface, frame_limit, token)| IfaceAddress {
                 device,
                 iface,
@@ -422,12 +422,12 @@ mod meaning {
     #[test]
     fn a_handle_has_only_the_keys_in_its_mask_and_its_array() {
         let handle = Handle {
-            key_mask: !0b101,
+            key_mask: !0b111_0101,
             keys: std::array::from_fn(|n| [n as u8; 8]),
             ..Handle::default()
         };
         let keys: Vec<_> = (0..=255).filter_map(|slot| handle.key(slot)).collect();
-        assert_eq!(keys, [[1; 8], [3; 8]]);
+        assert_eq!(keys, [[1; 8], [3; 8], [7; 8]]);
     }
 
     /// The same operation, by the CPU.

@@ -11,7 +11,7 @@ void buffers_prepare(void)
 {
     elements_bind();
     convertors_bind();
-    host.has_devices = series_has_devices();
+    series_bind_accelerator();
 }
 
 bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype_t *type)
@@ -58,7 +58,7 @@ static inline bool buffer_open(struct buffer *buffer, bool is_read, void **conti
         return true;
     }
     *contiguous = (void *) ((uintptr_t) buffer->start + type->true_lb);
-    if (opal_datatype_is_contiguous_memory_layout(type, buffer->count > 1 ? 2 : 1) && !(host.has_devices && series_is_on_device(*contiguous))) {
+    if (opal_datatype_is_contiguous_memory_layout(type, buffer->count > 1 ? 2 : 1) && !series_is_on_device(*contiguous)) {
         return true;
     }
     *contiguous = buffer->copy = malloc(buffer->count * type->size);

@@ -30,8 +30,9 @@ extern struct plugin {
 
 extern struct host {
     HOST_SYMBOLS(POINTER_TO)
-    /* Whether a buffer may be in GPU memory, which only Open MPI's datatype engine can copy. */
-    bool has_devices;
+    /* For series_is_on_device. Only Open MPI's datatype engine can copy GPU memory. */
+    const void *accelerator;
+    uintptr_t without_devices;
     /* Of a communicator's fields: see common/communicators.h. */
     ptrdiff_t shift;
 } host;

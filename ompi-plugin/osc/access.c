@@ -6,7 +6,6 @@
 #include "common/elements.h"
 
 #include <stdio.h>
-#include <string.h>
 
 /* One side of a call. One that the call lacks has no type. */
 struct side {
@@ -223,8 +222,8 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
         return MPI_ERR_TYPE;
     }
     if (size <= sizeof operands / 2) {
-        memcpy(operands, origin, size);
-        memcpy(operands + size, compare, size);
+        plugin.read(operands, origin, size);
+        plugin.read(operands + size, compare, size);
     }
     if (plugin.short_compare_swap(window_of(win), operands, result, displacement,
                                   (struct osc_uct_reduction){.rank = rank, .element = element_of(type), .size = size})) {

@@ -14,7 +14,7 @@
 #define PLUGIN_FUNCTIONS(X)                                                                        \
     X(open) X(close) X(vote) X(create) X(free) X(attach) X(detach) X(access) X(fence) X(begin)     \
     X(complete) X(wait) X(lock) X(unlock) X(lock_all) X(unlock_all) X(flush) X(flush_all) X(sync)  \
-    X(report) X(short_put) X(short_get) X(short_accumulate) X(short_compare_swap)
+    X(report) X(short_put) X(short_get) X(short_accumulate) X(short_compare_swap) X(read)
 #define HOST_SYMBOLS(X)                                                                            \
     X(ompi_request_t_class) X(ompi_group_translate_ranks) X(opal_datatype_basicDatatypes)          \
     X(ompi_datatype_get_single_predefined_type_from_args) X(opal_info_get_bool)                    \

@@ -30,7 +30,8 @@ static bool describe_blocks(struct pml_uct_request *core, void *buffer, size_t c
 bool describe_any(struct pml_uct_request *core, void *buffer, size_t count, ompi_datatype_t *type, bool is_receive)
 {
     bool is_on_device = core->size > 0 && may_be_on_device() && (host.converts_all || plugin.is_on_device(first_byte(buffer, type)));
-    if (core->size == 0 || (!is_on_device && opal_datatype_is_contiguous_memory_layout(&type->super, count > 1 ? 2 : 1))) {
+    bool is_contiguous = opal_datatype_is_contiguous_memory_layout(&type->super, count > 1 ? 2 : 1);
+    if (core->size == 0 || (!is_on_device && is_contiguous)) {
         core->shape = PML_UCT_SHAPE_CONTIGUOUS;
         core->start = first_byte(buffer, type);
         return true;
@@ -39,6 +40,7 @@ bool describe_any(struct pml_uct_request *core, void *buffer, size_t count, ompi
         return true;
     }
     core->shape = PML_UCT_SHAPE_CONVERTED;
+    core->block = is_on_device && is_contiguous && !host.converts_all ? (uintptr_t) first_byte(buffer, type) : 0;
     if ((core->start = (uint8_t *) new_convertor(buffer, count, type, is_receive)) && !ompi_datatype_is_predefined(type)) {
         OBJ_RETAIN(type);
     }

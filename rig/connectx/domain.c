@@ -165,7 +165,7 @@ ucs_status_t uct_md_query(uct_md_h md, uct_md_attr_t *attr)
     *attr = (uct_md_attr_t){
         .cap = {.max_reg = SIZE_MAX,
                 .flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY,
-                .reg_mem_types = 1 << UCS_MEMORY_TYPE_HOST},
+                .reg_mem_types = 1 << UCS_MEMORY_TYPE_HOST | knob("NIC_GPU", 0) << UCS_MEMORY_TYPE_CUDA},
         .component_name = "ib",
         .rkey_packed_size = sizeof(uct_rkey_t),
     };
@@ -222,6 +222,9 @@ bool is_serialized(uct_worker_h worker)
 
 /* Registrations and keys */
 
+/* The stand-in for a GPU sets it, to say where its bytes are. */
+void *(*nic_gpu_backing)(const void *address, size_t len);
+
 ucs_status_t uct_md_mem_reg(uct_md_h md, void *start, size_t len, unsigned flags, uct_mem_h *made)
 {
     struct device *device = device_of(md);
@@ -230,11 +233,12 @@ ucs_status_t uct_md_mem_reg(uct_md_h md, void *start, size_t len, unsigned flags
     }
     RULE(len > 0, "a registration is not empty");
     /* Whatever the flags, UCX asks the kernel for pages that can be written. */
-    size_t offset = (uintptr_t) start % getpagesize();
-    if (madvise((char *) start - offset, offset + len, MADV_POPULATE_WRITE) != 0) {
+    char *bytes = nic_gpu_backing && knob("NIC_GPU", 0) ? nic_gpu_backing(start, len) : start;
+    size_t offset = (uintptr_t) bytes % getpagesize();
+    if (madvise(bytes - offset, offset + len, MADV_POPULATE_WRITE) != 0) {
         return UCS_ERR_IO_ERROR;
     }
-    *made = (uct_mem_h) region_add(device - devices, start, len, flags);
+    *made = (uct_mem_h) region_add(device - devices, start, len, flags, bytes - (char *) start);
     counts.writable_bytes += flags & UCT_MD_MEM_ACCESS_REMOTE_PUT ? len : 0;
     device->regions++;
     counts.registrations++;

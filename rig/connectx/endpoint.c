@@ -103,7 +103,7 @@ void *local_bytes(struct endpoint *ep, struct work *work)
     const uct_iov_t *iov = &work->iov;
     RULE(!iov->length || region_is_ours((uct_rkey_t) iov->memh, ep->iface->device - devices, iov->buffer, iov->length),
          "a zero-copy buffer is registered with the device until its operation completes");
-    return iov->length ? iov->buffer : work->frame.bytes;
+    return iov->length ? (uint8_t *) iov->buffer + region_shift((uct_rkey_t) iov->memh) : work->frame.bytes;
 }
 
 static bool is_answered(struct endpoint *ep)

@@ -14,6 +14,7 @@
  *   NIC_SEED       for delays and refusals (1)
  *   NIC_WEAK_FENCE if 1, a fence holds nothing back unless DDP_ENABLE is n, as in UCX 1.18 to 1.21
  *   NIC_READ_ONLY  if 1, there are no puts, as on the first EFA devices
+ *   NIC_GPU        if 1, it registers the memory of the tests' stand-in for a GPU
  *   NIC_MODULES    if 1, UCT also lists xpmem and knem, whose devices refuse to open, and rc_gda, which must not be
  *   NIC_RECORD     a file that gets the first frames which the job sends, and NIC_REPLAY one whose frames it receives
  *
@@ -57,7 +58,7 @@ enum transport { DC, RC, UD, SRD };
 #define COUNTERS(X) \
     X(frames) X(puts) X(gets) X(atomics) X(refusals) X(not_ready) X(grants) X(dci_waits) X(joins) \
     X(registrations) X(empty_windows) X(atomic_keys) X(writable_bytes) X(overtaken) X(fenced_posts) \
-    X(late_frames) X(late_writes) X(refused_late_writes) X(replayed) X(queue_entries)
+    X(late_frames) X(late_writes) X(refused_late_writes) X(replayed) X(queue_entries) X(gpu_bytes)
 #define FIELD(name) atomic_long name;
 extern struct counts {
     COUNTERS(FIELD)
@@ -116,7 +117,9 @@ bool port_deliver(struct port *port, const struct frame *frame);
 void port_wake(struct port *port);
 
 /* A key is also the registration's memory handle. */
-uct_rkey_t region_add(int device, void *start, size_t len, unsigned access);
+uct_rkey_t region_add(int device, void *start, size_t len, unsigned access, ptrdiff_t shift);
+/* How far from their addresses its bytes are: 0, but for a GPU's. */
+ptrdiff_t region_shift(uct_rkey_t key);
 unsigned region_access(uct_rkey_t key);
 void region_remove(uct_rkey_t key);
 bool region_is_ours(uct_rkey_t key, int device, const void *start, size_t len);

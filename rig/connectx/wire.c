@@ -124,6 +124,7 @@ struct region {
     int device;
     unsigned access;
     uint64_t start, end;
+    ptrdiff_t shift;
 };
 
 static struct table {
@@ -157,7 +158,7 @@ static struct region *region_at(uct_rkey_t key)
     return &table->regions[key % REGIONS];
 }
 
-uct_rkey_t region_add(int device, void *start, size_t len, unsigned access)
+uct_rkey_t region_add(int device, void *start, size_t len, unsigned access, ptrdiff_t shift)
 {
     struct region *region = region_at(0);
     take(&table->lock);
@@ -169,6 +170,7 @@ uct_rkey_t region_add(int device, void *start, size_t len, unsigned access)
     region->owner = getpid();
     region->device = device;
     region->access = access;
+    region->shift = shift;
     region->start = (uintptr_t) start;
     region->end = region->start + len;
     uct_rkey_t key = region->key = table->last_key;
@@ -179,6 +181,11 @@ uct_rkey_t region_add(int device, void *start, size_t len, unsigned access)
 unsigned region_access(uct_rkey_t key)
 {
     return region_at(key)->access;
+}
+
+ptrdiff_t region_shift(uct_rkey_t key)
+{
+    return region_at(key)->shift;
 }
 
 /* No access outlasts it, unless its process has been killed. */
@@ -205,11 +212,12 @@ bool region_is_ours(uct_rkey_t key, int device, const void *start, size_t len)
 bool remote_copy(bool is_write, void *local, uint64_t address, size_t len, uct_rkey_t key)
 {
     struct region *region = region_at(key);
-    struct iovec here = {local, len}, there = {(void *) address, len};
+    struct iovec here = {local, len}, there = {(char *) address + region->shift, len};
     ssize_t copied = -1;
     region->users++;
     if (covers(key, address, len)) {
         RULE(region->access & (is_write ? UCT_MD_MEM_ACCESS_REMOTE_PUT : UCT_MD_MEM_ACCESS_REMOTE_GET), "a key allows the access");
+        counts.gpu_bytes += region->shift ? len : 0;
         copied = (is_write ? process_vm_writev : process_vm_readv)(region->owner, &here, 1, &there, 1, 0);
         RULE(copied == (ssize_t) len || (copied < 0 && errno == ESRCH), "memory stays mapped while it is in use");
     } else {

@@ -154,7 +154,7 @@ impl Context {
     #[inline(never)]
     fn work(&self) -> u32 {
         let (worker, deferred) = (&self.worker, &self.worker.deferred);
-        let copies = if deferred.take(Due::COPIES) { self.rma.run_copies() } else { 0 };
+        let mut copies = if deferred.take(Due::COPIES) { self.rma.run_copies() } else { 0 };
         worker.work(|endpoint, error| {
             if worker.lanes().has_ended(endpoint.to.process) {
                 self.receiver.forget(endpoint.peer());
@@ -166,8 +166,8 @@ impl Context {
             }
             self.rma.abandon(endpoint, error)
         });
-        if deferred.take(Due::REDO) {
-            self.rma.redo(&self.shared.peers);
+        if deferred.take(Due::DETOURED_OPERATIONS) {
+            copies += self.rma.advance_detoured();
         }
         if deferred.due().contains(Due::ERRORS) && !os::is_helper_thread() {
             deferred.take_reports().into_iter().for_each(|report| self.shared.report(report));

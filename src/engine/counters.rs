@@ -35,6 +35,8 @@ counters! {
     NativePuts c"native_puts" c"Puts done by a NIC",
     NativeGets c"native_gets" c"Gets done by a NIC",
     NativeAtomics c"native_atomics" c"Atomic operations done by a NIC",
+    DeviceRegistrations c"device_registrations" c"Ranges of a GPU's memory that were registered with a NIC",
+    StagedBytes c"staged_bytes" c"Bytes of puts and gets that passed between a GPU and a buffer in host memory",
     CmaCopies c"cma_copies" c"Copies between processes that the kernel made for this one",
     Served c"served" c"Software operations served as their target",
     HelperServed c"helper_served" c"Those of them that the helper thread served",

@@ -138,11 +138,17 @@ impl Dedicated {
         Ok((DedicatedEndpoint { endpoint, rings, peer, has_sent }, credit as usize))
     }
 
-    /// Reads the start of a peer's registration. False if too much is unfinished, until some progress.
+    /// Reads the start of a peer's registration, perhaps into a GPU's memory. False if too much is unfinished, until some progress.
     pub fn get(&self, from: (&Peer, &Handle), into: LentMut, completion: Completion) -> bool {
         let (peer, handle) = from;
         let transfer = Transfer { operation: Operation::Get(into), address: handle.base, handle };
-        match self.context.rma.start(peer, transfer, &self.gets, Some(completion), SendMode::Now) {
+        let (rma, completion) = (&self.context.rma, Some(completion));
+        let gpu = self.engine.runtime().accelerator();
+        let started = match gpu.is_some_and(|gpu| gpu.holds(transfer.operation.local().as_ptr())) {
+            true => rma.start_on_device(peer, transfer, &self.gets, completion),
+            false => rma.start(peer, transfer, &self.gets, completion, SendMode::Now),
+        };
+        match started {
             Err(Refused::Full) => return false,
             Err(Refused::Invalid(error)) => self.report(error),
             Ok(()) => {}

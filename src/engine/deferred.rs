@@ -26,8 +26,8 @@ bitflags::bitflags! {
         const REFUSED = 1 << 6;
         /// Acknowledgements or detours wait.
         const FLOWS = 1 << 7;
-        /// A NIC has failed with puts or gets unfinished.
-        const REDO = 1 << 8;
+        /// Puts or gets have to be done again because their NIC has failed, or pass through host memory.
+        const DETOURED_OPERATIONS = 1 << 8;
     }
 }
 

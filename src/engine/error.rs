@@ -43,6 +43,11 @@ pub enum Error {
     )]
     InDoubt { peer: Name, lane: String, what: &'static str, cause: String },
     #[error(
+        "The lane {lane} to {peer} failed during a get or a long message: {cause}.\n\
+         srd does not say when it has stopped writing to the buffer, so no other lane can take over."
+    )]
+    GetMayLand { peer: Name, lane: String, cause: String },
+    #[error(
         "Atomics on {peer} must go over {lane}, which has failed: {cause}.\n\
          No other device is atomic with that one. osc/uct leaves atomics to the CPU by default, and so goes on."
     )]

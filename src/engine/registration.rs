@@ -5,13 +5,16 @@ use super::error::Error;
 use super::mr::NotRegistered;
 use super::peer::Peer;
 use super::{os, tuning};
-use crate::mem::{Buffer, BufferMut, Width};
+use crate::mem::{Accelerator, Buffer, BufferMut, Width};
 use crate::proto::wire::{Handle, MAX_RAILS};
 use crate::uct::{Access, MemoryHandle};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 type DeviceRegistrations = [Option<Arc<MemoryHandle>>; MAX_RAILS];
+
+/// A buffer, and the accelerator if it is a GPU's.
+type Memory<'a> = (Buffer<'a>, Option<&'static dyn Accelerator>);
 
 /// Starts with its handle, so that a pointer to one is a pointer to the other.
 #[repr(C)]
@@ -27,7 +30,7 @@ impl Registration {
     }
 }
 
-/// Memory to register, and who will use it.
+/// Memory to register, and who will use it. It may be a GPU's, which the engine finds out.
 #[derive(Clone, Copy)]
 pub enum Exposed<'a> {
     /// Any peer, for any operation.
@@ -54,11 +57,17 @@ impl Engine {
         };
         let writable = !matches!(exposed, Exposed::SendBuffer(..));
         let mut wants_devices = peer.map_or(self.uses_devices.load(Relaxed), Peer::has_rails);
+        let accelerator = self
+            .runtime()
+            .accelerator()
+            .filter(|gpu| !buffer.is_empty() && gpu.holds(buffer.as_ptr()));
         match peer {
             None => _ = self.helper(),
             // A cached key would let peers write there long after the message. So such puts, which ob1
             // uses only if it cannot get, go in software.
             Some(_) if writable => wants_devices = false,
+            // Unless a NIC reads it, its sender copies it out faster than the service would.
+            Some(peer) if accelerator.is_some() && !peer.has_rails() => return Ok(None),
             Some(peer) if peer.route.in_place && buffer.len() >= tuning::IN_PLACE_MESSAGE_FROM => {
                 self.service.expect_traffic(peer.route.messages.local);
                 wants_devices = false;
@@ -77,12 +86,13 @@ impl Engine {
         let mut registration = Box::new(Registration { handle, devices: Default::default() });
         if wants_devices
             && !buffer.is_empty()
-            && let Err(failure) = self.register_with_devices(&mut registration, buffer, peer)
+            && let Err(failure) =
+                self.register_with_devices(&mut registration, (buffer, accelerator), peer)
         {
             match failure {
                 NotRegistered::Failed(error) if peer.is_none() => return Err(error),
                 NotRegistered::Failed(error) => self.shared.warn_of_registration(&error),
-                NotRegistered::ReadOnly => {}
+                NotRegistered::OutOfReach => {}
             }
             // Without keys, peers reach it in software, and a message is then better sent in frames.
             if !writable {
@@ -91,11 +101,11 @@ impl Engine {
         }
         // SAFETY: from the caller.
         let add = |regions: &mut super::mr::Regions| unsafe {
-            regions.add(registration.handle, writable)
+            regions.add(registration.handle, writable, accelerator)
         };
         let region = self.service.with_regions(add).ok_or(Error::TooManyRegions)?;
         registration.handle.region = region;
-        if let Some(page) = &self.shared.page {
+        if let Some(page) = self.shared.page.as_ref().filter(|_| accelerator.is_none()) {
             page.show(region, writable);
         }
         Ok(Some(registration))
@@ -137,10 +147,10 @@ impl Engine {
     fn register_with_devices(
         &self,
         registration: &mut Registration,
-        buffer: Buffer,
+        memory: Memory,
         reader: Option<&Peer>,
     ) -> Result<(), NotRegistered> {
-        let rails = if buffer.len() >= tuning::STRIPE_FROM { MAX_RAILS } else { 1 };
+        let rails = if memory.0.len() >= tuning::STRIPE_FROM { MAX_RAILS } else { 1 };
         let is_used = |index| {
             reader.is_none_or(|peer| {
                 peer.route.rails.iter().flatten().take(rails).any(|rail| rail.lanes.local == index)
@@ -157,7 +167,7 @@ impl Engine {
                     None if does_atomics => Access::Atomics,
                     None => Access::PutAndGet,
                 };
-                match self.add_key(registration, buffer, (index, slot), access) {
+                match self.add_key(registration, memory, (index, slot), access) {
                     Err(failure) if access == Access::Atomics => return Err(failure),
                     result => outcome = outcome.and(result),
                 }
@@ -171,16 +181,19 @@ impl Engine {
     fn add_key(
         &self,
         Registration { handle, devices }: &mut Registration,
-        buffer: Buffer,
+        (buffer, accelerator): Memory,
         (lane, slot): (u8, u8),
         access: Access,
     ) -> Result<(), NotRegistered> {
         let (lanes, rcache) = (&*self.shared.lanes, &self.shared.rcache);
         // osc/rdma rounds its accesses outward to 8 bytes, and takes attached regions for whole pages.
         let unit = if handle.is_attached() { os::page_size() } else { 8 };
-        let memory = match access {
-            Access::Get => rcache.register(lanes, lane, buffer, false)?,
-            _ => rcache.expose((lanes, lane), (buffer, unit), access)?,
+        let memory = match (accelerator, access) {
+            (Some(gpu), _) => rcache
+                .register_on_device((lanes, lane), (buffer.on_device(), gpu), access)
+                .ok_or(NotRegistered::OutOfReach)?,
+            (None, Access::Get) => rcache.register(lanes, lane, buffer, false)?,
+            (None, _) => rcache.expose((lanes, lane), (buffer, unit), access)?,
         };
         let key = memory
             .pack_key()

@@ -2,7 +2,7 @@
 
 use super::error::Error;
 use super::os;
-use crate::mem::Prefetch;
+use crate::mem::{Accelerator, Prefetch};
 use crate::proto::select::{Lists, Ports};
 use crate::proto::wire::{MAX_CONTEXTS, Name};
 use std::path::PathBuf;
@@ -25,6 +25,10 @@ pub trait Runtime: Send + Sync {
     fn tolerates_failures(&self) -> bool;
     /// Whether a waiting rank should give up its core at once.
     fn yields(&self) -> bool;
+    /// `None` if no buffer can be a GPU's.
+    fn accelerator(&self) -> Option<&'static dyn Accelerator> {
+        None
+    }
 }
 
 /// Decides whether a peer that disappears has failed.

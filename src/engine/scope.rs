@@ -62,6 +62,13 @@ pub struct InFlight {
     epoch: u32,
 }
 
+impl InFlight {
+    /// For further operations that are part of this one.
+    pub(super) fn scope(&self) -> Scope {
+        Scope(self.scope)
+    }
+}
+
 /// Stands for the operations of a scope that one context had begun at some moment.
 #[derive(Clone, Copy)]
 pub struct Mark {

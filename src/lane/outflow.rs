@@ -16,6 +16,9 @@ pub struct Outflow {
     pub keeps_frames: bool,
     /// The frame that has to precede all others, until it has left.
     pub opening: RefCell<Option<Vec<u8>>>,
+    /// The frames that are shorter than this go by `am_short`. It is 0 unless the flow is open.
+    pub short_below: Cell<usize>,
+    is_stopped: Cell<bool>,
     records: RefCell<Vec<u8>>,
     /// How many bytes at the start of `records` are acknowledged, and the position of what follows.
     acknowledged: Cell<(usize, u64)>,
@@ -23,8 +26,27 @@ pub struct Outflow {
 
 impl Outflow {
     pub fn new(tag: u64, token: u64, keeps_frames: bool, opening: Vec<u8>) -> Self {
-        let (records, acknowledged) = Default::default();
-        Self { tag, token, keeps_frames, opening: Some(opening).into(), records, acknowledged }
+        let (short_below, is_stopped, records, acknowledged) = Default::default();
+        Self {
+            tag,
+            token,
+            keeps_frames,
+            opening: Some(opening).into(),
+            short_below,
+            is_stopped,
+            records,
+            acknowledged,
+        }
+    }
+
+    /// A frame has been lost, so no later one may leave: dc would deliver it in the lost one's place.
+    pub fn stop(&self) {
+        self.is_stopped.set(true);
+        self.short_below.set(0);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.get()
     }
 
     /// Puts a frame together where it will be kept, and offers it to `post`, which says whether it left.

@@ -162,7 +162,8 @@ impl<R: Request> State<R> {
                 self.copy_to_self(send, receive, envelope)
             }
             Message::Offer { len, send, flags, handle } => {
-                let (len, is_contiguous) = (len as usize, receive.destination().is_some());
+                let (len, is_contiguous) =
+                    (len as usize, receive.destination().or_else(|| receive.on_device()).is_some());
                 let key = self.inbound.insert(Inbound {
                     expected: len.min(receive.size()),
                     charge: if handle.is_some() { credit::OF_HANDLE } else { 0 },

@@ -130,7 +130,10 @@ fn choose<R: Request>(context: &Dedicated, remote: &mut Remote, send: &mut Send<
         return Protocol::Eager;
     }
     let endpoint = remote.endpoint.as_ref().expect("it is open");
-    let may_read = source.is_some() && endpoint.can_read();
+    let readable = source.or_else(|| {
+        send.request.on_device().map(BufferMut::read_only).filter(|_| endpoint.class().is_nic())
+    });
+    let may_read = readable.is_some() && endpoint.can_read();
     let is_read = match endpoint.class() {
         Class::Shared if may_read && len >= sizes::CMA_FROM => {
             let (way, is_timed) = remote.ways.get_or_insert_default().choose(len);
@@ -144,7 +147,7 @@ fn choose<R: Request>(context: &Dedicated, remote: &mut Remote, send: &mut Send<
         [sizes::SPLICED_FROM.0, sizes::SPLICED_FROM.1][usize::from(remote.sends > 1)];
     let is_spliced = source.is_some() && endpoint.takes_payloads() && len >= spliced_from;
     send.flags.set(Flags::AWAITS_DONE, is_spliced);
-    if let Some(bytes) = source.filter(|_| is_read && remote.credit >= credit::OF_HANDLE) {
+    if let Some(bytes) = readable.filter(|_| is_read && remote.credit >= credit::OF_HANDLE) {
         // SAFETY: the send ends only after the registration, and that after the receiver's read.
         match unsafe { context.engine().register(Exposed::SendBuffer(bytes, endpoint.peer())) } {
             Ok(registration) => send.registration = registration,

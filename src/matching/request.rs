@@ -40,6 +40,10 @@ pub unsafe trait Request: Sized + 'static {
     fn source(&self) -> Option<Buffer<'_>>;
     /// The same for a receive.
     fn destination(&self) -> Option<BufferMut<'_>>;
+    /// Its bytes, if they are contiguous in a GPU's memory. Only the engine may be given them.
+    fn on_device(&self) -> Option<BufferMut<'_>> {
+        None
+    }
     /// Copies a send's packed bytes from `offset` on, and returns how many. It may stop short of an
     /// element that does not fit. Each call goes on where the last has stopped.
     fn pack(&self, offset: usize, into: BufferMut) -> usize;

@@ -158,7 +158,11 @@ impl<R: Request> Worker<R> {
                 state.ask_for_pieces(key);
                 continue;
             };
-            let into = receive.destination().expect("it is contiguous").slice(0, *expected);
+            let into = receive
+                .destination()
+                .or_else(|| receive.on_device())
+                .expect("it is contiguous")
+                .slice(0, *expected);
             // A read that fails has ended the job.
             let read = self.read.clone();
             let completion =

@@ -1,5 +1,6 @@
 //! Memory: buffers, their layouts, shared mappings, and copying and reducing.
 
+mod accelerator;
 mod arena;
 mod atomic;
 mod buffer;
@@ -11,6 +12,7 @@ mod prefetch;
 mod reduce;
 mod typemap;
 
+pub use accelerator::Accelerator;
 pub use arena::{Arena, Pages};
 pub use atomic::{Atomic, AtomicOp, Width};
 pub use buffer::{Buffer, BufferMut, Device, Host, ReadOnly, Writable, extend};

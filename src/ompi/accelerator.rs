@@ -4,7 +4,7 @@ use super::error::Error;
 use super::output;
 use super::shim::{self, btl_uct_shim_accelerator as ACCELERATOR};
 use super::types::BTL_UCT_SUCCESS;
-use crate::mem::{Buffer, BufferMut, ReadOnly};
+use crate::mem::Accelerator;
 use std::ffi::c_void;
 
 /// Whether Open MPI has chosen an accelerator. If not, no buffer is a device's.
@@ -20,14 +20,29 @@ pub fn is_on_device(buffer: *const c_void) -> bool {
     is_present() && shim::btl_uct_shim_is_on_device(buffer)
 }
 
-/// Copies between any two kinds of memory.
-pub fn copy<To, From>(to: BufferMut<To>, from: Buffer<ReadOnly, From>) {
-    assert_eq!(to.len(), from.len());
-    // SAFETY: both are valid for this length, and the accelerator asks where each lies.
-    let status = unsafe {
-        shim::btl_uct_shim_device_copy(to.as_ptr().cast(), from.as_ptr().cast(), to.len())
-    };
-    if status != BTL_UCT_SUCCESS {
-        output::abort(&Error::DeviceCopy { len: to.len(), status });
+/// `None` in a job without one.
+#[inline(always)]
+pub fn chosen() -> Option<&'static dyn Accelerator> {
+    is_present().then_some(&OpenMpi)
+}
+
+struct OpenMpi;
+
+impl Accelerator for OpenMpi {
+    fn holds(&self, address: *const u8) -> bool {
+        shim::btl_uct_shim_is_on_device(address.cast())
+    }
+
+    fn allocation_at(&self, address: *const u8) -> Option<u64> {
+        let mut id = 0;
+        shim::btl_uct_shim_allocation_at(address.cast(), &mut id).then_some(id)
+    }
+
+    unsafe fn copy_raw(&self, to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: from the caller, and the accelerator asks where each lies.
+        let status = unsafe { shim::btl_uct_shim_device_copy(to.cast(), from.cast(), len) };
+        if status != BTL_UCT_SUCCESS {
+            output::abort(&Error::DeviceCopy { len, status });
+        }
     }
 }

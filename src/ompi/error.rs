@@ -86,6 +86,7 @@ impl Shown for engine::Error {
             Self::OldUcx(_) | Self::NoUcx(_) => "ucx",
             Self::Lost { .. }
             | Self::InDoubt { .. }
+            | Self::GetMayLand { .. }
             | Self::AtomicsLost { .. }
             | Self::Unreachable { .. }
             | Self::AtomicsOutOfReach(_) => "peer",

@@ -144,6 +144,8 @@ unsafe extern "C" {
     /// Fills in `btl_uct_shim_accelerator`. Call it while a component opens.
     pub safe fn btl_uct_shim_bind_accelerator();
     pub safe fn btl_uct_shim_is_on_device(buffer: *const c_void) -> bool;
+    /// Sets the number of the allocation that holds a device's buffer. False if its pages migrate.
+    pub safe fn btl_uct_shim_allocation_at(buffer: *const c_void, id: &mut u64) -> bool;
     /// Copies between device memory and host memory. Returns Open MPI's status.
     pub fn btl_uct_shim_device_copy(to: *mut c_void, from: *const c_void, len: usize) -> c_int;
 

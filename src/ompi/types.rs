@@ -33,11 +33,14 @@ pub const BTL_UCT_DES_FLAGS_BTL_OWNERSHIP: u32 = 0x2;
 pub const BTL_UCT_DES_SEND_ALWAYS_CALLBACK: u32 = 0x4;
 pub const BTL_UCT_DES_FLAGS_SIGNAL: u32 = 0x40;
 
+/// From 5.0 on: ob1 may have a receiver get a message from a GPU's memory, or into it.
+pub const BTL_UCT_FLAGS_ACCELERATOR_GET: u32 = 0x800;
 pub const BTL_UCT_FLAGS_ATOMIC_OPS: u32 = 0x8000;
 pub const BTL_UCT_FLAGS_ATOMIC_FOPS: u32 = 0x10000;
 
 pub const BTL_UCT_REG_FLAG_REMOTE_READ: u32 = 0x2;
 pub const BTL_UCT_REG_FLAG_REMOTE_WRITE: u32 = 0x4;
+pub const BTL_UCT_REG_FLAG_GPU: u32 = 0x10000;
 
 pub const BTL_UCT_ATOMIC_ADD: u32 = 0x01;
 pub const BTL_UCT_ATOMIC_AND: u32 = 0x11;

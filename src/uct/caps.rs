@@ -38,11 +38,13 @@ pub(super) fn read(iface: &sys::uct_iface_attr, domain: &sys::uct_md_attr) -> Ca
         atomics32: AtomicSet(cap.atomic32.fop_flags),
         atomics64: AtomicSet(cap.atomic64.fop_flags),
         connects_to_iface: cap.flags & sys::UCT_IFACE_FLAG_CONNECT_TO_IFACE != 0,
+        is_srd: false,
         places_payloads: false,
         // Older tcp domains ask for a key, which is empty and ignored.
         needs_key: domain.cap.flags & u64::from(sys::UCT_MD_FLAG_NEED_RKEY) != 0
             && domain.rkey_packed_size > 0,
         key_len: domain.rkey_packed_size,
+        reaches_gpus: domain.cap.reg_mem_types & !(1 << sys::UCS_MEMORY_TYPE_HOST) != 0,
         latency: iface.latency.c,
         bandwidth: iface.bandwidth.dedicated + iface.bandwidth.shared,
         is_far: is_far(&domain.local_cpus.ucs_bits),

@@ -8,7 +8,7 @@ use crate::lane::{Connection, Error, Event, Outflow, Posted};
 use crate::mem::{Buffer, BufferMut};
 use crate::proto::select::Caps;
 use crate::proto::wire::{IfaceAddress, id};
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::rc::Rc;
@@ -25,8 +25,6 @@ pub struct Endpoint {
     pending: OnceCell<Box<Pending>>,
     /// `Some` on a NIC.
     pub(super) flow: Option<Rc<Outflow>>,
-    /// The frames that are shorter than this go by `am_short` in the flow. It is 0 until that is open.
-    pub(super) short_in_flow: Cell<usize>,
 }
 
 impl Endpoint {
@@ -52,14 +50,16 @@ impl Endpoint {
         // SAFETY: the mask names the fields that are set, and they outlive the call.
         explained(|| unsafe { ucx().uct_ep_create(params.as_mut_ptr(), &mut raw) })?;
         let staged_limit = iface.caps.am_short.min(STAGED).checked_sub(8).map(|limit| limit as u16);
-        Ok(Self {
-            raw,
-            iface: iface.clone(),
-            staged_limit,
-            pending: OnceCell::new(),
-            flow,
-            short_in_flow: Cell::new(0),
-        })
+        let endpoint =
+            Self { raw, iface: iface.clone(), staged_limit, pending: OnceCell::new(), flow };
+        if let Some(flow) = &endpoint.flow {
+            iface.worker.outflows.borrow_mut().insert(raw.addr(), flow.clone());
+            // srd holds puts and gets until the peer has answered, and reports a dead rail only for a frame.
+            if iface.caps.is_srd {
+                endpoint.open(flow)?;
+            }
+        }
+        Ok(endpoint)
     }
 
     pub fn iface(&self) -> &Iface {
@@ -166,6 +166,7 @@ impl Connection for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         assert!(!self.iface.worker.is_polling(), "a handler closed an endpoint");
+        self.iface.worker.outflows.borrow_mut().remove(&self.id());
         // SAFETY: the interface is still open, and the endpoint is alive until the last call.
         unsafe {
             if let Some(pending) = self.pending.get().filter(|pending| pending.is_queued()) {

@@ -20,13 +20,8 @@ impl Endpoint {
     /// counts as a refusal, and the ordinary send that follows will meet it again.
     #[inline(never)]
     pub fn try_send_short(&self, id: u8, head: Buffer, body: Buffer) -> Option<bool> {
-        let flow = self.flow.as_ref().filter(|_| self.is_short(head, body))?;
+        let flow = self.flow.as_ref().filter(|flow| is_short(flow, head, body))?;
         Some(self.send_short(flow, id, head, body) == sys::UCS_OK)
-    }
-
-    #[inline(always)]
-    fn is_short(&self, head: Buffer, body: Buffer) -> bool {
-        head.len() + body.len() < self.short_in_flow.get()
     }
 
     #[inline(always)]
@@ -48,7 +43,7 @@ impl Endpoint {
         head: Buffer,
         body: Buffer,
     ) -> Posted {
-        if self.is_short(head, body) {
+        if is_short(flow, head, body) {
             return posted(self.send_short(flow, id, head, body));
         }
         let len = head.len() + body.len();
@@ -127,12 +122,15 @@ impl Endpoint {
         self.send_behind(token, id::FLOW, frame.len(), &mut |into| into.write(frame))
     }
 
-    /// False while the opening has not left.
-    fn open(&self, flow: &Outflow) -> Posted {
+    /// False while the opening has not left, and after the NIC has lost a frame.
+    pub(super) fn open(&self, flow: &Outflow) -> Posted {
+        if flow.is_stopped() {
+            return Ok(false);
+        }
         let opening = &mut *flow.opening.borrow_mut();
         if opening.as_ref().map_or(Ok(false), |frame| self.send_control(frame))? {
             *opening = None;
-            self.short_in_flow.set(self.caps().am_short.min(STAGED));
+            flow.short_below.set(self.caps().am_short.min(STAGED));
         }
         Ok(opening.is_none())
     }
@@ -148,4 +146,9 @@ impl Endpoint {
             op!(self, ep_am_bcopy)(self.raw, id, callback, argument, 0)
         }))
     }
+}
+
+#[inline(always)]
+fn is_short(flow: &Outflow, head: Buffer, body: Buffer) -> bool {
+    head.len() + body.len() < flow.short_below.get()
 }

@@ -108,7 +108,8 @@ impl Iface {
             (*raw).ops
         };
         let is_nic = !resource.on_node && uct_name != TCP;
-        let caps = caps::read(&attributes.value, &domain.attributes);
+        let is_srd = resource.transport == "srd";
+        let caps = Caps { is_srd, ..caps::read(&attributes.value, &domain.attributes) };
         Ok(Rc::new(Self {
             raw,
             ops,
@@ -119,7 +120,7 @@ impl Iface {
             caps: if is_nic { caps::behind_tags(caps) } else { caps },
             is_nic,
             is_dc: resource.transport.starts_with("dc"),
-            reorders: resource.transport.ends_with("mlx5") || resource.transport == "srd",
+            reorders: resource.transport.ends_with("mlx5") || is_srd,
             is_posix: resource.transport == "posix",
             queue_len: text(&queue_len).parse().unwrap_or_default(),
         }))

@@ -8,8 +8,8 @@ use crate::proto::wire::PackedKey;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use ucx_sys::{self as sys, ucx};
 
 /// What peers may do to a registration. UCX's verbs domains ask the kernel for everything, but make a
@@ -27,6 +27,8 @@ pub struct MemoryHandle {
     /// Null once it is revoked.
     raw: AtomicPtr<c_void>,
     pub range: Range<u64>,
+    /// mlx5 may make a second key while it packs, and does so without a lock.
+    key: OnceLock<Result<PackedKey, Error>>,
 }
 
 impl MemoryHandle {
@@ -41,15 +43,17 @@ impl MemoryHandle {
         let len = (range.end - range.start) as usize;
         // SAFETY: the kernel checks the range, and nothing here touches it.
         explained(|| unsafe { ucx().uct_md_mem_reg(domain.raw, start, len, flags, &mut raw) })?;
-        Ok(Self { domain: domain.clone(), raw: raw.into(), range })
+        Ok(Self { domain: domain.clone(), raw: raw.into(), range, key: OnceLock::new() })
     }
 
     /// What a peer needs to reach it. The domain's keys are no longer than that.
     pub fn pack_key(&self) -> Result<PackedKey, Error> {
-        let mut key = PackedKey::default();
-        let packed = pack_key(&self.domain, self.raw())?;
-        key[..packed.len()].copy_from_slice(&packed);
-        Ok(key)
+        let pack = || {
+            let (mut key, packed) = (PackedKey::default(), pack_key(&self.domain, self.raw())?);
+            key[..packed.len()].copy_from_slice(&packed);
+            Ok(key)
+        };
+        self.key.get_or_init(pack).clone()
     }
 
     /// The handle to pass along with `buffer`, which lies in the range.

@@ -2,7 +2,8 @@
 
 use super::callback_queue::QueueLayout;
 use super::status::{self, explained};
-use crate::lane::{CompletionHandler, Error, Event, Events, Handlers, Inflows};
+use crate::lane::{CompletionHandler, Error, Event, Events, Handlers, Inflows, Outflow};
+use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_uint, c_void};
 use std::ptr;
@@ -32,6 +33,8 @@ pub struct Worker {
     /// What a peer needs to open a flow to it.
     pub(super) token: u64,
     pub inflows: Inflows,
+    /// By the address of their endpoints.
+    pub(super) outflows: RefCell<FxHashMap<usize, Rc<Outflow>>>,
     #[expect(clippy::vec_box, reason = "UCT holds their addresses")]
     requests: RefCell<Vec<Box<UnsafeCell<Request>>>>,
     free_requests: RefCell<Vec<*mut Request>>,
@@ -61,6 +64,7 @@ impl Worker {
             handlers: Cell::new(ptr::null()),
             token,
             inflows: Inflows::new(token, events.clone()),
+            outflows: RefCell::default(),
             events,
             requests: RefCell::default(),
             free_requests: RefCell::default(),
@@ -202,6 +206,7 @@ pub(super) unsafe extern "C" fn broken(
 ) -> sys::ucs_status_t {
     // SAFETY: the interface keeps its worker alive, and calls this on the thread that is using it.
     let worker = unsafe { &*worker.cast::<Worker>() };
+    worker.outflows.borrow().get(&endpoint.addr()).inspect(|flow| flow.stop());
     // UCT reports a connection that timed out as one that was reset.
     let cause = format!("the connection was closed or timed out ({})", status::describe(status));
     worker.events.push(Event::Broken { connection: endpoint.addr(), cause: Error(cause) });

@@ -71,6 +71,9 @@ impl Window {
             Ok((offset, path))
         })?;
         let Some(offset) = offset else { return Ok(()) };
+        if access.is_on_device && path != Path::Direct {
+            return self.stage(access, layouts, request);
+        }
         if path != Path::Requests || request.is_some() {
             self.open_gate(rank)?;
         }

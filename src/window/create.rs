@@ -16,8 +16,12 @@ use zerocopy::FromZeros;
 
 #[derive(Clone, Copy)]
 pub enum Flavor<'a> {
+    /// It may be a GPU's.
     Created(BufferMut<'a>),
-    Allocated { len: usize, alignment: usize },
+    Allocated {
+        len: usize,
+        alignment: usize,
+    },
     Dynamic,
 }
 
@@ -38,12 +42,12 @@ impl Windows {
     pub unsafe fn make_part(
         &self,
         flavor: Flavor,
-        unit: i32,
+        unit: isize,
         wants_native_atomics: bool,
     ) -> Result<Part> {
         let engine = &self.engine;
         let (memory, arena) = match flavor {
-            _ if unit <= 0 => return Error::Unit(unit).raise(),
+            _ if !(1..=u32::MAX as isize).contains(&unit) => return Error::Unit(unit).raise(),
             // SAFETY: from the caller.
             Flavor::Created(buffer) => (unsafe { Memory::created(buffer) }, None),
             Flavor::Allocated { len, alignment } => {
@@ -51,6 +55,7 @@ impl Windows {
             }
             Flavor::Dynamic => (Memory::dynamic(), None),
         };
+        self.note_device(&memory, memory.buffer());
         // SAFETY: the memory outlives the registration, which `withdraw` ends.
         let registration = unsafe { engine.register(Exposed::Window(memory.buffer())) }?;
         let registration = registration.expect("a window is always registered");
@@ -58,6 +63,7 @@ impl Windows {
         engine
             .service()
             .hold(|held| self.exposures.borrow_mut(held).insert(handle.region, own.clone()));
+        let wants_native_atomics = wants_native_atomics && own.memory.accelerator.get().is_none();
         let is_native = wants_native_atomics && engine.has_native_atomics() && handle.key_mask != 0;
         let offer = Offer {
             job: engine.name().job,
@@ -110,6 +116,13 @@ impl Windows {
         })
     }
 
+    fn note_device(&self, memory: &Memory, part: BufferMut) {
+        let accelerator = self.engine.runtime().accelerator();
+        if let Some(gpu) = accelerator.filter(|gpu| !part.is_empty() && gpu.holds(part.as_ptr())) {
+            memory.accelerator.get_or_init(|| gpu);
+        }
+    }
+
     fn withdraw(&self, registration: Box<Registration>) {
         let number = registration.handle().region;
         self.engine.service().hold(|held| self.exposures.borrow_mut(held).remove(&number));
@@ -125,6 +138,7 @@ impl Window {
     /// # Safety
     /// `buffer` stays valid until it is detached, or the window is freed.
     pub unsafe fn attach(&self, buffer: BufferMut) -> Result {
+        self.client.note_device(&self.own.memory, buffer);
         // SAFETY: from the caller.
         unsafe { self.own.memory.attach(buffer) }
     }

@@ -39,7 +39,13 @@ impl Window {
                         status.unwrap_or_else(|why| request.fail(*claim(&peer, why.clone().into())))
                     })
                 });
-                if !locked.start(rank, operation, offset + far as u64, completion)? {
+                if !locked.start(
+                    rank,
+                    operation,
+                    offset + far as u64,
+                    completion,
+                    access.is_on_device,
+                )? {
                     return Ok(false);
                 }
                 done += len;
@@ -109,7 +115,7 @@ impl Window {
         let (atomic, mut old) = (Atomic { op, width: Width::Bits64, operand }, [0; WORD]);
         // SAFETY: the flush returns only once the operation has ended, well or not.
         let operation = Operation::Atomic(atomic, unsafe { Lent::new(old.as_mut_slice().into()) });
-        self.locked(|locked| locked.start(rank, operation, offset, None))?;
+        self.locked(|locked| locked.start(rank, operation, offset, None, false))?;
         self.flush_direct(rank)?;
         Ok(u64::from_ne_bytes(old))
     }
@@ -147,7 +153,7 @@ impl Locked<'_> {
                 is_one.then_some(Operation::Atomic(atomic, into))?
             }
         };
-        self.start(rank, operation, offset, None).ok()?.then_some(())
+        self.start(rank, operation, offset, None, false).ok()?.then_some(())
     }
 
     /// False if the engine has no room, which it always has for an atomic.
@@ -157,12 +163,19 @@ impl Locked<'_> {
         operation: Operation,
         offset: u64,
         completion: Option<Completion>,
+        is_on_device: bool,
     ) -> Result<bool> {
         let (target, engine) = (&mut self.state.targets[rank], &self.window.engine);
         let scope = target.direct.scope.get_or_insert_with(|| Arc::new(engine.open_scope()));
         let transfer =
             Transfer { operation, address: target.handle.base + offset, handle: &target.handle };
-        match self.context.rma.start(&target.peer, transfer, scope, completion, SendMode::Now) {
+        let started = match is_on_device {
+            true => self.context.rma.start_on_device(&target.peer, transfer, scope, completion),
+            false => {
+                self.context.rma.start(&target.peer, transfer, scope, completion, SendMode::Now)
+            }
+        };
+        match started {
             Ok(()) => target.direct.started += 1,
             Err(Refused::Full) => return Ok(false),
             Err(Refused::Invalid(error)) => return Err(error.into()),

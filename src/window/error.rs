@@ -38,10 +38,8 @@ pub enum Error {
     Overlap { address: u64, len: usize },
     #[error("nothing is attached at {0:#x}")]
     Detach(u64),
-    #[error("the memory at {0:#x} is a GPU's, and a window must be in host memory")]
-    OnDevice(u64),
-    #[error("the displacement unit is {0}, and must be positive")]
-    Unit(i32),
+    #[error("the displacement unit is {0}, and must be from 1 to 4,294,967,295")]
+    Unit(isize),
     #[error("{len} bytes cannot be allocated: {cause}")]
     Allocation { len: usize, cause: String },
     #[error("rank {0} could not make its part of the window")]
@@ -88,7 +86,7 @@ impl Error {
             Self::Truncated { .. } => ErrorClass::Truncate,
             Self::NotDynamic => ErrorClass::RmaFlavor,
             Self::Overlap { .. } => ErrorClass::RmaAttach,
-            Self::Detach(_) | Self::OnDevice(_) => ErrorClass::Base,
+            Self::Detach(_) => ErrorClass::Base,
             Self::Unit(_) => ErrorClass::Disp,
             Self::Allocation { .. } => ErrorClass::NoMem,
             Self::NotMade(_) => ErrorClass::Win,

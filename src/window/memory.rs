@@ -2,18 +2,19 @@
 //!
 //! Only CPUs touch the two locks. An allocated part has them in the page before its base.
 
+use super::device_memory;
 use super::error::{Error, Result};
 use super::kernel::{Kernel, Library};
 use crate::engine;
-use crate::mem::{Arena, Buffer, BufferMut, Pages, SharedFile, Strided};
+use crate::mem::{Accelerator, Arena, Buffer, BufferMut, Pages, SharedFile, Strided};
 use crate::proto::wire::window::Lock;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
 
 const EXCLUSIVE: u64 = 1 << 63;
 /// A waiter for the accumulate lock gives up its core after this many tries: the holder may need it.
@@ -33,6 +34,8 @@ pub struct Memory {
     locks: NonNull<Locks>,
     /// `Some` in a dynamic window.
     attached: Option<Mutex<Attached>>,
+    /// Set once it has had memory of a GPU. [`Self::block`] is then not for use.
+    pub accelerator: OnceLock<&'static dyn Accelerator>,
     /// One of these holds the locks.
     _pages: Option<Pages>,
     _locks: Option<Arc<Locks>>,
@@ -65,7 +68,15 @@ impl Memory {
     pub unsafe fn created(buffer: BufferMut) -> Self {
         let owner = Arc::<Locks>::default();
         let (base, len, locks) = (buffer.as_ptr(), buffer.len(), NonNull::from(&*owner));
-        Self { base, len, locks, attached: None, _pages: None, _locks: Some(owner) }
+        Self {
+            base,
+            len,
+            locks,
+            attached: None,
+            accelerator: OnceLock::new(),
+            _pages: None,
+            _locks: Some(owner),
+        }
     }
 
     pub fn dynamic() -> Self {
@@ -93,7 +104,15 @@ impl Memory {
         let locks = pages.buffer().slice(base - page_size(), size_of::<Locks>()).as_ptr().cast();
         let locks = NonNull::new(locks).expect("it is mapped");
         let base = pages.buffer().slice(base, len).as_ptr();
-        Self { base, len, locks, attached: None, _pages: Some(pages), _locks: None }
+        Self {
+            base,
+            len,
+            locks,
+            attached: None,
+            accelerator: OnceLock::new(),
+            _pages: Some(pages),
+            _locks: None,
+        }
     }
 
     #[inline]
@@ -171,11 +190,20 @@ impl Memory {
         fetched: BufferMut,
         library: &Arc<dyn Library>,
     ) {
+        self.exclusively(
+            kernel,
+            #[inline(always)]
+            || kernel.apply(blocks, data, fetched, library),
+        );
+    }
+
+    #[inline(always)]
+    fn exclusively(&self, kernel: Kernel, work: impl FnOnce()) {
         let lock = &self.locks().accumulate;
         if kernel.is_atomic() && lock.swap(1, Acquire) != 0 {
             wait_for(lock);
         }
-        kernel.apply(blocks, data, fetched, library);
+        work();
         if kernel.is_atomic() {
             lock.store(0, Release);
         }
@@ -227,7 +255,13 @@ impl Reach<'_> {
         let (start, blocks) = (self.start, self.blocks);
         // SAFETY: each block was checked to be in the window.
         let block = |at| unsafe { BufferMut::new(start.add(at * blocks.stride()), blocks.block()) };
-        self.memory.apply(kernel, (0..blocks.count()).map(block), data, fetched, library);
+        let (memory, blocks) = (self.memory, (0..blocks.count()).map(block));
+        match memory.accelerator.get() {
+            None => memory.apply(kernel, blocks, data, fetched, library),
+            Some(&gpu) => memory.exclusively(kernel, || {
+                device_memory::apply((kernel, gpu), blocks, (data, fetched), library)
+            }),
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Access {
     /// Each is empty unless the kernel needs it. Only a put's source is kept after the call.
     pub from: Lent,
     pub into: LentMut,
+    /// Whether either is a GPU's, although its type says otherwise.
+    pub is_on_device: bool,
 }
 
 /// Where the bytes of an access lie. Each that it needs has at least its size.

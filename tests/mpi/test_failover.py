@@ -5,6 +5,7 @@ CUTS is the number of cuts on the NIC, and of those on TCP. `make test-failover`
 
 import os
 import random
+import re
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.mpi.harness import (
     NO_REPORT,
     Site,
     assert_counted,
+    assert_passed,
     assert_said,
     assert_stopped,
     on,
@@ -39,13 +41,20 @@ def each_cut(*fabrics: Fabric) -> pytest.MarkDecorator:
 def assert_failed_over(result: Result, lane: str) -> None:
     assert_counted(result, "failovers")
     assert_said(result, f"Warning: The lane {lane} to rank . has failed")
-    assert result.stderr.count("Warning") == 1, str(result)
+    hosts = re.findall(r"Reported by rank \d+ on (\w+)", result.stderr)
+    assert len(set(hosts)) == len(hosts) == result.stderr.count("Warning"), str(result)
 
 
 def cut_nic(site: Site, seed: int, mca: Settings, devices: int, cut: int, after: int) -> Result:
     env = {"NIC_SEED": seed, "NIC_DEVICES": devices, "NIC_CUT": cut, "NIC_CUT_AFTER": after}
     line = f"mix scale=30 mix:{seed},0.2"
-    result = site.passes(line, "native_puts", mca={**YIELDING, **mca}, env={**IMPATIENT_NIC, **env})
+    result = site.run(line, mca={**YIELDING, **mca}, env={**IMPATIENT_NIC, **env})
+    # Only there can a get be beyond help, if the cut meets one.
+    if site.fabric is Fabric.SRD and result.status != 0:
+        assert_stopped(result, "srd does not say when it has stopped writing to the buffer")
+        return result
+    assert_passed(result, line)
+    assert_counted(result, "puts gets")
     assert_failed_over(result, r"\w+/mlx5_.:1")
     return result
 

@@ -15,6 +15,12 @@ bool btl_uct_shim_is_on_device(const void *buffer)
     return false;
 }
 
+bool btl_uct_shim_allocation_at(const void *buffer, uint64_t *id)
+{
+    (void) buffer, (void) id;
+    return false;
+}
+
 int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
 {
     (void) to, (void) from, (void) len;

@@ -15,16 +15,16 @@ static inline bool series_context_id(const ompi_communicator_t *comm, uint64_t i
     return false;
 }
 
-/* For a job that has devices. Only a convertor could tell. */
+/* Finds out how to tell a buffer in GPU memory. */
+static inline void series_bind_accelerator(void)
+{
+    const bool *cuda = host_find("opal_cuda_support");
+    host.accelerator = cuda && *cuda ? cuda : NULL;
+}
+
+/* In a job with CUDA any buffer may be, and only a convertor could tell. */
 static inline bool series_is_on_device(const void *buffer)
 {
     (void) buffer;
-    return true;
-}
-
-/* Whether this job may pass buffers in GPU memory. */
-static inline bool series_has_devices(void)
-{
-    const bool *cuda = host_find("opal_cuda_support");
-    return cuda && *cuda;
+    return host.accelerator;
 }

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+_Static_assert(BTL_UCT_FLAGS_ACCELERATOR_GET == MCA_BTL_FLAGS_ACCELERATOR_GET, "the flag that Rust sets");
+
 /* Rust compares *check_addr with without_devices, and skips the check for GPU memory if they are equal. */
 static const uintptr_t no_check_addr;
 struct btl_uct_accelerator btl_uct_shim_accelerator = {.check_addr = &no_check_addr};
@@ -23,8 +25,24 @@ bool btl_uct_shim_is_on_device(const void *buffer)
     return host.opal_accelerator->check_addr(buffer, &device, &flags) > 0;
 }
 
+bool btl_uct_shim_allocation_at(const void *buffer, uint64_t *id)
+{
+    int device;
+    uint64_t flags = 0;
+    opal_accelerator_buffer_id_t found = 0;
+    bool stays = host.opal_accelerator->check_addr(buffer, &device, &flags) > 0 && !(flags & MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY)
+                 && OPAL_SUCCESS == host.opal_accelerator->get_buffer_id(device, buffer, &found);
+    *id = found;
+    return stays;
+}
+
+/* Asking where a buffer is also gives a thread that has no CUDA context the buffer's. */
 int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
 {
-    opal_accelerator_transfer_type_t direction = btl_uct_shim_is_on_device(to) ? MCA_ACCELERATOR_TRANSFER_HTOD : MCA_ACCELERATOR_TRANSFER_DTOH;
-    return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len, direction);
+    static const opal_accelerator_transfer_type_t directions[2][2] = {
+        {MCA_ACCELERATOR_TRANSFER_HTOH, MCA_ACCELERATOR_TRANSFER_HTOD},
+        {MCA_ACCELERATOR_TRANSFER_DTOH, MCA_ACCELERATOR_TRANSFER_DTOD},
+    };
+    return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len,
+                                           directions[btl_uct_shim_is_on_device(from)][btl_uct_shim_is_on_device(to)]);
 }

@@ -20,17 +20,17 @@ static inline bool series_context_id(const ompi_communicator_t *comm, uint64_t i
     return is_extended;
 }
 
-/* For a job that has devices. */
-static inline bool series_is_on_device(const void *buffer)
+/* Finds out how to tell a buffer in GPU memory. */
+static inline void series_bind_accelerator(void)
 {
-    static const opal_accelerator_base_module_t *accelerator;
-    accelerator = accelerator ? accelerator : host_need("opal_accelerator");
-    return accelerator->check_addr(buffer, &(int){0}, &(uint64_t){0}) != 0;
+    const opal_accelerator_base_module_t *module = host_need("opal_accelerator");
+    const mca_base_component_t *component = host_need("opal_accelerator_base_selected_component");
+    host.accelerator = module;
+    host.without_devices = strcmp(component->mca_component_name, "null") ? 0 : (uintptr_t) module->check_addr;
 }
 
-/* Whether this job may pass buffers in GPU memory. */
-static inline bool series_has_devices(void)
+static inline bool series_is_on_device(const void *buffer)
 {
-    const mca_base_component_t *accelerator = host_find("opal_accelerator_base_selected_component");
-    return !accelerator || strcmp(accelerator->mca_component_name, "null");
+    const opal_accelerator_base_module_t *module = host.accelerator;
+    return (uintptr_t) module->check_addr != host.without_devices && module->check_addr(buffer, &(int){0}, &(uint64_t){0}) != 0;
 }

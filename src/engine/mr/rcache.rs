@@ -5,7 +5,7 @@ use crate::engine::error::Error;
 use crate::engine::lanes::Lanes;
 use crate::engine::os;
 use crate::lane;
-use crate::mem::Buffer;
+use crate::mem::{Accelerator, Buffer, Device, ReadOnly};
 use crate::proto::ranges::RangeCache;
 use crate::uct::{Access, MemoryHandle};
 use crossbeam_queue::ArrayQueue;
@@ -32,8 +32,9 @@ pub fn note_unmapped(range: Range<u64>) {
 }
 
 pub enum NotRegistered {
-    /// UCX always asks the kernel for write access, so it cannot register such pages. Nothing is wrong.
-    ReadOnly,
+    /// UCX always asks the kernel for write access, so it cannot register read-only pages. Nor does every
+    /// NIC reach a GPU. Nothing is wrong.
+    OutOfReach,
     Failed(Error),
 }
 
@@ -44,7 +45,7 @@ impl NotRegistered {
     }
 }
 
-fn rounded(buffer: Buffer, unit: u64) -> Range<u64> {
+fn rounded<M>(buffer: Buffer<ReadOnly, M>, unit: u64) -> Range<u64> {
     buffer.address() / unit * unit..(buffer.address() + buffer.len() as u64).next_multiple_of(unit)
 }
 
@@ -58,6 +59,8 @@ pub struct Rcache {
 struct Cache {
     /// By lane.
     registered: RangeCache<Arc<MemoryHandle>>,
+    /// The same for a GPU's memory, which no hook sees freed. So each has the number of its allocation.
+    on_device: RangeCache<(u64, Arc<MemoryHandle>)>,
     /// Mappings that were found to be read-only, all under lane 0.
     read_only: RangeCache<()>,
 }
@@ -70,6 +73,7 @@ impl Rcache {
         let [registered, read_only] = [CAPACITY, READ_ONLY_CAPACITY];
         let cache = Cache {
             registered: RangeCache::new(registered),
+            on_device: RangeCache::new(registered),
             read_only: RangeCache::new(read_only),
         };
         Self { is_caching, cache: cache.into(), counters: Counters::default() }
@@ -93,7 +97,7 @@ impl Rcache {
         }
         let mut ends = [pages.start, pages.end - 1].into_iter();
         if !writable && ends.any(|end| cache.read_only.find(0, &(end..end + 1)).is_some()) {
-            return Err(NotRegistered::ReadOnly);
+            return Err(NotRegistered::OutOfReach);
         }
         let memory = self.register_anew(&mut cache, (lanes, lane), pages.clone(), Access::Get)?;
         if self.is_caching {
@@ -113,6 +117,37 @@ impl Rcache {
         self.register_anew(&mut self.cache.lock(), lane, rounded(buffer, unit), access)
     }
 
+    /// Registers a GPU's memory, if the lane's device can reach it. With more than [`Access::Get`] it is
+    /// as for [`Self::expose`].
+    pub fn register_on_device(
+        &self,
+        (lanes, lane): (&Lanes, u8),
+        (buffer, accelerator): (Buffer<ReadOnly, Device>, &dyn Accelerator),
+        access: Access,
+    ) -> Option<Arc<MemoryHandle>> {
+        lanes.lane(lane).caps.reaches_gpus.then_some(())?;
+        let (allocation, range) = (accelerator.allocation_at(buffer.as_ptr())?, rounded(buffer, 1));
+        let cached = &mut self.cache.lock().on_device;
+        match cached.find(lane, &range).filter(|_| access == Access::Get) {
+            Some((id, memory)) if *id == allocation => {
+                self.counters.add(Counter::RegistrationHits, 1);
+                return Some(memory.clone());
+            }
+            Some(_) => cached.invalidate(&range),
+            None => {}
+        }
+        let register = || MemoryHandle::new(lanes.domain(lane.into()), range.clone(), access).ok();
+        let memory = Arc::new(register().or_else(|| {
+            cached.clear();
+            register()
+        })?);
+        self.counters.add(Counter::DeviceRegistrations, 1);
+        if access == Access::Get {
+            cached.insert(lane, range, (allocation, memory.clone()));
+        }
+        Some(memory)
+    }
+
     fn register_anew(
         &self,
         cache: &mut Cache,
@@ -126,7 +161,7 @@ impl Rcache {
                 if self.is_caching {
                     cache.read_only.insert(0, mapping, ());
                 }
-                return Err(NotRegistered::ReadOnly);
+                return Err(NotRegistered::OutOfReach);
             }
             // The cache may be what has used up the locked memory.
             cache.registered.clear();

@@ -1,6 +1,6 @@
 //! The table of regions: the memory that peers may reach through this process's CPU.
 
-use crate::mem::{Buffer, BufferMut};
+use crate::mem::{Accelerator, Buffer, BufferMut, Device};
 use crate::proto::wire::{Handle, PackedKey, Target};
 use crate::uct::MemoryHandle;
 use rustc_hash::FxHashMap;
@@ -22,8 +22,27 @@ pub struct Regions {
 }
 
 struct Region {
+    /// It has no length if the CPU must not touch the memory.
     bounds: Handle,
     writable: bool,
+    /// Then this has the length, and the way there.
+    on_device: Option<(u64, &'static dyn Accelerator)>,
+}
+
+/// A GPU's bytes that a peer may reach.
+pub struct OnDevice<'a> {
+    bytes: BufferMut<'a, Device>,
+    accelerator: &'static dyn Accelerator,
+}
+
+impl OnDevice<'_> {
+    pub fn write(self, from: Buffer) {
+        self.accelerator.copy(self.bytes, from);
+    }
+
+    pub fn read(self, into: BufferMut) {
+        self.accelerator.copy(into, self.bytes.read_only());
+    }
 }
 
 impl Regions {
@@ -32,16 +51,23 @@ impl Regions {
     ///
     /// # Safety
     /// Until it is removed, all that the handle [covers](Handle::covers) can be read, and also written
-    /// if it is `writable`.
-    pub unsafe fn add(&mut self, handle: Handle, writable: bool) -> Option<u32> {
+    /// if it is `writable`: by the CPU, or else by the `accelerator`.
+    pub unsafe fn add(
+        &mut self,
+        handle: Handle,
+        writable: bool,
+        accelerator: Option<&'static dyn Accelerator>,
+    ) -> Option<u32> {
         let entry = self.table.vacant_entry();
         if entry.key() >> INDEX_BITS != 0 {
             return None;
         }
-        self.added = self.added % (!Handle::ATTACHED >> INDEX_BITS) + 1;
-        let region =
-            handle.region & Handle::ATTACHED | self.added << INDEX_BITS | entry.key() as u32;
-        entry.insert(Region { bounds: Handle { region, ..handle }, writable });
+        self.added = self.added % ((Handle::ON_DEVICE - 1) >> INDEX_BITS) + 1;
+        let marks = handle.region & Handle::ATTACHED | accelerator.map_or(0, |_| Handle::ON_DEVICE);
+        let region = marks | self.added << INDEX_BITS | entry.key() as u32;
+        let (len, on_device) =
+            (accelerator.map_or(handle.len, |_| 0), accelerator.map(|it| (handle.len, it)));
+        entry.insert(Region { bounds: Handle { region, len, ..handle }, writable, on_device });
         Some(region)
     }
 
@@ -87,12 +113,35 @@ impl Regions {
 
     #[inline]
     fn allows(&self, target: Target, len: usize, writes: bool) -> bool {
-        let allows = |Region { bounds, writable }: &Region| {
+        let allows = |Region { bounds, writable, .. }: &Region| {
             bounds.len > 0 && bounds.covers(target.address, len as u64) && (*writable || !writes)
         };
         let named = self.table.get(index_of(target.region));
         named.filter(|named| named.bounds.region == target.region).is_some_and(allows)
             || (target.region & Handle::ATTACHED != 0 && self.attached().any(allows))
+    }
+
+    /// The same for a region in a GPU's memory.
+    #[cold]
+    pub fn on_device(&self, target: Target, len: usize, writes: bool) -> Option<OnDevice<'_>> {
+        let named = self
+            .table
+            .get(index_of(target.region))
+            .filter(|named| named.bounds.region == target.region);
+        let others = self.attached().filter(|_| target.region & Handle::ATTACHED != 0);
+        let accelerator = named.into_iter().chain(others).find_map(
+            |Region { bounds, writable, on_device }| {
+                let (whole, accelerator) = (*on_device)?;
+                let is_allowed = Handle { len: whole, ..*bounds }
+                    .covers(target.address, len as u64)
+                    && (*writable || !writes);
+                is_allowed.then_some(accelerator)
+            },
+        )?;
+        // SAFETY: `add`'s caller vouches for the region, which stays while `self` is borrowed.
+        let bytes =
+            unsafe { BufferMut::new(ptr::with_exposed_provenance(target.address as usize), len) };
+        Some(OnDevice { bytes, accelerator })
     }
 
     fn attached(&self) -> impl Iterator<Item = &Region> {

@@ -51,6 +51,17 @@ impl Path for Mapped {
                 .writable(target, len)
                 .map(|word| into.buffer().write_word(word.atomic(*atomic))),
         });
+        let done = done.or_else(|| {
+            self.service.with_regions(|regions| match &transfer.operation {
+                Operation::Put(from) => {
+                    regions.on_device(target, len, true).map(|to| to.write(from.buffer()))
+                }
+                Operation::Get(into) => {
+                    regions.on_device(target, len, false).map(|from| from.read(into.buffer()))
+                }
+                Operation::Atomic(..) => None,
+            })
+        });
         self.end(in_flight, done.ok_or_else(|| out_of_range(peer, target.address, len)));
     }
 

@@ -1,6 +1,7 @@
 //! Put, get and atomics: checks each operation, and picks its path by the peer and the size.
 
 mod cma;
+mod device;
 mod mapped;
 mod native;
 mod outcome;
@@ -17,7 +18,7 @@ use super::completion::Completion;
 use super::counters::Counter;
 use super::endpoint::{Endpoint, SendMode};
 use super::error::Error;
-use super::peer::{Peer, Peers};
+use super::peer::Peer;
 use super::scope::{Operations, Scope};
 use super::service::Service;
 use super::shared::Shared;
@@ -27,11 +28,14 @@ use crate::proto::select::Route;
 use crate::proto::ways::Way;
 use crate::proto::wire::Handle;
 use cma::Cma;
+use device::Staged;
 use mapped::Mapped;
 use native::Native;
 use outcome::Redo;
 use path::{Path, out_of_range};
 use software::Software;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use trials::Trials;
@@ -51,7 +55,9 @@ pub struct Rma {
     software: Software,
     trials: Trials,
     pub(super) operations: Rc<Operations>,
+    staged: RefCell<VecDeque<Staged>>,
     worker: Rc<Worker>,
+    shared: Arc<Shared>,
 }
 
 impl Rma {
@@ -65,7 +71,9 @@ impl Rma {
             software,
             trials: Trials::default(),
             operations,
+            staged: RefCell::default(),
             worker: worker.clone(),
+            shared: shared.clone(),
         }
     }
 
@@ -126,6 +134,7 @@ impl Rma {
     pub fn direct_from(peer: &Peer, handle: &Handle) -> usize {
         match peer.route {
             _ if peer.has_rails() && handle.key_mask != 0 => 1,
+            _ if handle.region & Handle::ON_DEVICE != 0 => usize::MAX,
             _ if peer.has_cma() => tuning::CMA_BEATS_CHANNEL_FROM,
             Route { in_place: true, .. } => tuning::IN_PLACE_FROM,
             _ => usize::MAX,
@@ -187,13 +196,29 @@ impl Rma {
         self.paths().iter().filter(|path| path.abandon(endpoint, error)).count() > 0
     }
 
-    /// Does in software what failed rails have left unfinished.
+    /// Does in software what failed rails have left unfinished, and advances the transfers of a GPU's
+    /// buffers. Returns how many things happened.
     #[cold]
-    pub(super) fn redo(&self, peers: &Peers) {
+    pub(super) fn advance_detoured(&self) -> u32 {
         for Redo { peer, job, keys } in self.native.take_redos() {
+            let peer = self.shared.peers.get(peer).expect("it had a rail");
             self.worker.counters.add(Counter::Redone, 1);
-            self.software.redo(&peers.get(peer).expect("it had a rail"), job, &keys);
+            self.software.revoke(&peer, job.target, &keys);
+            if self
+                .shared
+                .runtime
+                .accelerator()
+                .is_some_and(|gpu| gpu.holds(job.operation.local().as_ptr()))
+            {
+                // Without keys, its chunks follow the revocation in the stream.
+                let (base, len, region) =
+                    (job.target.address, job.operation.extent() as u64, job.target.region);
+                self.stage(&peer, Handle { base, len, region, ..Handle::NONE }, job);
+            } else {
+                self.software.submit(&peer, job, SendMode::Now);
+            }
         }
+        self.advance_staged()
     }
 
     /// Does the next copy by cma. Returns how many operations that finished.

@@ -13,10 +13,10 @@ use crate::engine::scope::{InFlight, Operations};
 use crate::engine::shared::Shared;
 use crate::engine::tuning;
 use crate::engine::worker::Worker;
-use crate::mem::Buffer;
+use crate::mem::{Accelerator, Buffer};
 use crate::proto::select::Atomics;
 use crate::proto::wire::{Handle, LanePair, MAX_RAILS, WorkerId};
-use crate::uct::{MemoryHandle, RemoteKey};
+use crate::uct::{Access, MemoryHandle, RemoteKey};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -78,8 +78,48 @@ impl Native {
     /// The operations that failed rails have given back.
     #[cold]
     pub fn take_redos(&self) -> Vec<Redo> {
-        self.has_broken_rails.set(true);
-        self.outcomes.take_redos()
+        let redos = self.outcomes.take_redos();
+        self.has_broken_rails.set(self.has_broken_rails.get() || !redos.is_empty());
+        redos
+    }
+
+    /// Starts a put or a get whose buffer is a GPU's, or else hands it back. It takes one post, because UCT
+    /// would do a short piece with the CPU.
+    pub fn try_on_device(
+        &self,
+        peer: &Peer,
+        transfer: Transfer,
+        in_flight: InFlight,
+        gpu: &dyn Accelerator,
+    ) -> Option<Job> {
+        let Shared { rcache, lanes, .. } = &*self.shared;
+        let local = transfer.operation.local().on_device();
+        let direct = self.ways(peer, &transfer).find_map(|((pair, key), _)| {
+            let caps = &lanes.lane(pair.local).caps;
+            let fits = caps.put_zcopy.max.min(caps.get_zcopy.max) >= local.len()
+                && local.len() >= tuning::REGISTER_FROM;
+            (fits && !peer.is_self).then_some(())?;
+            let (memory, rail) = (
+                rcache.register_on_device((lanes, pair.local), (local, gpu), Access::Get)?,
+                self.rail(peer, pair),
+            );
+            Some((self.key(&rail, key)?, rail, memory))
+        });
+        let job = Job { target: transfer.target(), operation: transfer.operation, in_flight };
+        let Some((key, rail, memory)) = direct else { return Some(job) };
+        let is_put = matches!(job.operation, Operation::Put(_));
+        self.worker.counters.add(if is_put { Counter::NativePuts } else { Counter::NativeGets }, 1);
+        let (address, (whole, operation)) = (job.target.address, Whole::new(job, &self.outcomes));
+        rail.start(Part {
+            operation,
+            address,
+            key,
+            memory: Some(memory),
+            done: 0,
+            guess: 0,
+            whole,
+        });
+        None
     }
 
     /// The rails that can carry a put or a get, best first, each with its weight.

@@ -19,12 +19,18 @@ pub struct Mishap {
     endpoint: Rc<Endpoint>,
     /// The keys of the parts that were posted, which may or may not have taken effect.
     in_doubt: Vec<UsedKey>,
+    /// Whether the NIC may still write to the local buffer.
+    pub may_still_land: bool,
 }
 
 impl Mishap {
     /// The endpoint has broken.
     pub fn new(endpoint: &Rc<Endpoint>, posted_with: Option<UsedKey>) -> Self {
-        Self { endpoint: endpoint.clone(), in_doubt: posted_with.into_iter().collect() }
+        Self {
+            endpoint: endpoint.clone(),
+            in_doubt: posted_with.into_iter().collect(),
+            may_still_land: false,
+        }
     }
 }
 
@@ -48,7 +54,7 @@ impl Outcomes {
 
     /// For an operation of which UCT holds nothing any more.
     #[cold]
-    pub fn recover(&self, job: Job, Mishap { endpoint, mut in_doubt }: Mishap) {
+    pub fn recover(&self, job: Job, Mishap { endpoint, mut in_doubt, may_still_land }: Mishap) {
         let lost = endpoint.breakage().expect("it has broken");
         let Error::Lost { peer, lane, cause } = (**lost).clone() else {
             unreachable!("it is a loss")
@@ -76,6 +82,7 @@ impl Outcomes {
                 })
             }
             Operation::Put(_) => None,
+            Operation::Get(_) if may_still_land => Some(Error::GetMayLand { peer, lane, cause }),
             Operation::Get(_) => {
                 in_doubt.clear();
                 None
@@ -85,7 +92,7 @@ impl Outcomes {
             Some(error) => self.operations.fail_and_report(job.in_flight, error.into()),
             None => {
                 self.redos.borrow_mut().push(Redo { peer, job, keys: in_doubt });
-                self.deferred.schedule(Due::REDO);
+                self.deferred.schedule(Due::DETOURED_OPERATIONS);
             }
         }
     }
@@ -124,7 +131,8 @@ impl Whole {
     #[cold]
     pub fn note(&self, new: Mishap) {
         match &mut *self.mishap.borrow_mut() {
-            Some(Mishap { in_doubt, .. }) => {
+            Some(Mishap { in_doubt, may_still_land, .. }) => {
+                *may_still_land |= new.may_still_land;
                 in_doubt.extend(new.in_doubt);
                 in_doubt.dedup();
             }

@@ -4,7 +4,7 @@ use crate::engine::endpoint::{Endpoint, SendMode};
 use crate::engine::error::Error;
 use crate::engine::peer::Peer;
 use crate::engine::scope::InFlight;
-use crate::mem::{Atomic, Lent, LentMut};
+use crate::mem::{Atomic, Buffer, Lent, LentMut};
 use crate::proto::wire::{Handle, Target};
 use std::sync::Arc;
 
@@ -17,6 +17,14 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// Its buffer in this process.
+    pub fn local(&self) -> Buffer<'_> {
+        match self {
+            Self::Put(from) => from.buffer(),
+            Self::Get(into) | Self::Atomic(_, into) => into.buffer().read_only(),
+        }
+    }
+
     /// How many of the target's bytes it touches.
     #[inline(always)]
     pub fn extent(&self) -> usize {

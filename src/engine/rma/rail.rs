@@ -168,7 +168,11 @@ impl Rail {
         let mishap = |key: &Key| Mishap::new(&self.endpoint, Some(key.packed));
         match posting {
             Posting::Short(job, key) => self.outcomes.recover(job, mishap(&key)),
-            Posting::Part(part) => part.whole.note(mishap(&part.key)),
+            Posting::Part(part) => {
+                let mut mishap = mishap(&part.key);
+                mishap.may_still_land = self.endpoint.caps().is_srd && part.memory.is_some();
+                part.whole.note(mishap)
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use crate::engine::shared::Shared;
 use crate::engine::worker::Worker;
 use crate::mem::Buffer;
 use crate::proto::wire::{
-    Framing, Malformed, OpenStream, PackedKey, Refusal, Replies, Request, WorkerId, id,
+    Framing, Malformed, OpenStream, PackedKey, Refusal, Replies, Request, Target, WorkerId, id,
 };
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -86,14 +86,13 @@ impl Software {
         );
     }
 
-    /// Does an operation again whose NIC has failed. The keys that its puts used are revoked first.
+    /// Has a peer revoke keys before it serves any later request.
     #[cold]
-    pub fn redo(&self, peer: &Peer, job: Job, used_keys: &[(u8, PackedKey)]) {
+    pub fn revoke(&self, peer: &Peer, target: Target, keys: &[(u8, PackedKey)]) {
         self.with_stream(peer, |stream| {
-            for &(slot, key) in used_keys {
-                stream.request(Request::Revoke { slot, key }, job.target);
-            }
-            stream.start(job, SendMode::Now);
+            keys.iter()
+                .for_each(|&(slot, key)| stream.request(Request::Revoke { slot, key }, target));
+            stream.endpoint.send_queued(SendMode::Aggregate);
         });
     }
 

@@ -8,7 +8,7 @@ use crate::engine::error::Error;
 use crate::engine::scope::{InFlight, Operations};
 use crate::engine::tuning;
 use crate::mem::{Buffer, BufferMut, Lent, LentMut};
-use crate::proto::wire::{Framing, Malformed, Replies, Request, SenderId, Target, id};
+use crate::proto::wire::{Framing, Handle, Malformed, Replies, Request, SenderId, Target, id};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -136,12 +136,17 @@ impl Stream {
                     from.buffer().append_to(frame);
                 },
             );
-        } else if self.has_payloads && from.len() >= tuning::IN_PLACE_FROM {
+        } else if self.is_in_place(from.len(), target) {
             self.put_in_place(from, target);
         } else {
             let framing = Framing::Put { sender, target };
             self.endpoint.send_payload(Payload { framing, head: Lent::EMPTY, body: from }, None);
         }
+    }
+
+    #[inline(always)]
+    fn is_in_place(&self, len: usize, target: Target) -> bool {
+        self.has_payloads && len >= tuning::IN_PLACE_FROM && target.region & Handle::ON_DEVICE == 0
     }
 
     /// It adds all of its requests to `awaited` but the last, which `issue` adds with the operation.
@@ -173,7 +178,7 @@ impl Stream {
     #[inline(always)]
     fn get(&mut self, mut rest: LentMut, mut target: Target, in_flight: InFlight) -> Option<Job> {
         loop {
-            let is_in_place = self.has_payloads && rest.len() >= tuning::IN_PLACE_FROM;
+            let is_in_place = self.is_in_place(rest.len(), target);
             if !is_in_place && self.credits_used >= tuning::STREAM_CREDITS {
                 return Some(Job { operation: Operation::Get(rest), target, in_flight });
             }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::Release, fence};
 use zerocopy::FromBytes;
 
 const WHAT: &str = "one-sided request";
@@ -87,6 +88,7 @@ impl Responder {
         let (target, request) = requests.next_request().ok()??;
         let is_open = self.streams.borrow().get(&sender)?.is_open();
         (is_open && request == Request::PutInPlace { len: len as u32 }).then_some(())?;
+        fence(Release);
         self.regions.borrow().writable(target, len).map(fill)
     }
 
@@ -101,7 +103,8 @@ impl Responder {
             {
                 match execute(&regions, (target, request), requests.is_at_end(), replies) {
                     Some(outcome) => outcome.map(|()| self.counters.add(Counter::Served, 1))?,
-                    None => replies.refuse(target.address, request.extent()),
+                    None => execute_on_device(&regions, (target, request), replies)
+                        .unwrap_or_else(|| replies.refuse(target.address, request.extent())),
                 }
             }
             Ok(())
@@ -124,6 +127,8 @@ fn execute(
     let (len, too_long) = (request.extent(), Some(Err(Malformed::Field("length"))));
     match request {
         Request::Put(bytes) | Request::PutFragment(bytes) => {
+            // A fence of OpenSHMEM relies on the order of a stream's puts.
+            fence(Release);
             regions.writable(target, len)?.put_from(Buffer::from(bytes));
             if matches!(request, Request::Put(_)) {
                 replies.finish();
@@ -151,4 +156,29 @@ fn execute(
         Request::PutInPlace { .. } => regions.writable(target, len).map(|_| replies.finish())?,
     }
     Some(Ok(()))
+}
+
+/// The same for puts and gets on a GPU's memory.
+#[cold]
+fn execute_on_device(
+    regions: &Regions,
+    (target, request): (Target, Request),
+    replies: &mut ReplyStream,
+) -> Option<()> {
+    let len = request.extent();
+    match request {
+        Request::Put(bytes) | Request::PutFragment(bytes) => {
+            regions.on_device(target, len, true)?.write(bytes.into());
+            if matches!(request, Request::Put(_)) {
+                replies.finish();
+            }
+        }
+        Request::Get { .. } if len <= replies.max_fetched() => {
+            let (from, mut bytes) = (regions.on_device(target, len, false)?, vec![0; len]);
+            from.read(bytes.as_mut_slice().into());
+            replies.finish_with(bytes.as_slice().into(), false);
+        }
+        _ => return None,
+    }
+    Some(())
 }

@@ -13,7 +13,7 @@ use crate::proto::wire::{
     Class, IfaceAddress, LanePair, Malformed, Process, SenderId, WorkerAddress, WorkerId,
 };
 use crate::uct;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -22,6 +22,8 @@ use std::sync::Arc;
 /// UCT finishes creating an endpoint in deferred callbacks, so the whole worker is progressed this many
 /// times afterwards.
 const UCT_PROGRESSES_AFTER_CONNECT: u8 = 4;
+
+const OTHER_END_FAILED: &str = "its other end has failed";
 
 pub struct Endpoints {
     table: RefCell<Table>,
@@ -46,6 +48,14 @@ struct Table {
     next_number: usize,
     /// Those that were opened inside a handler, and have no connection yet.
     postponed: Vec<Rc<Endpoint>>,
+    /// Those whose other ends have failed before they were opened. They start with a detour.
+    stillborn: FxHashSet<EndpointKey>,
+}
+
+impl Table {
+    fn knows(&self, key: EndpointKey) -> bool {
+        self.by_key.contains_key(&key) || self.stillborn.contains(&key)
+    }
 }
 
 impl Endpoints {
@@ -113,8 +123,10 @@ impl Endpoints {
         table.next_number += 1;
         table.by_key.insert(key, endpoint.clone());
         table.by_number.insert(number, endpoint.clone());
+        if table.stillborn.remove(&key) {
+            endpoint.fail(OTHER_END_FAILED.into());
         // A transport may be delivering from a buffer that a new connection to its sender would take over.
-        if is_in_handler && endpoint.to.via.is_none() && endpoint.caps().am_bcopy > 0 {
+        } else if is_in_handler && endpoint.to.via.is_none() && endpoint.caps().am_bcopy > 0 {
             table.postponed.push(endpoint.clone());
             self.outbound.deferred.schedule(Due::WIREUP);
         } else {
@@ -176,7 +188,7 @@ impl Endpoints {
     ) -> Result<Rc<Endpoint>, Malformed> {
         let (peer, worker, lanes) = (sender.name(), sender.worker(), lanes.reversed());
         let key = EndpointKey { peer, worker, lanes };
-        let is_known = via.is_none() && self.table.borrow().by_key.contains_key(&key);
+        let is_known = via.is_none() && self.table.borrow().knows(key);
         let lane = self.lanes().plan.lanes.get(usize::from(lanes.local));
         lane.filter(|lane| {
             lane.caps.am_bcopy > 0 && (is_known || lane.needs_wireup() == via.is_some())
@@ -190,7 +202,21 @@ impl Endpoints {
 
     pub fn connect_postponed(&self) {
         let postponed = std::mem::take(&mut self.table.borrow_mut().postponed);
-        postponed.iter().for_each(|endpoint| self.connect(endpoint));
+        let intact = postponed.iter().filter(|endpoint| endpoint.breakage().is_none());
+        intact.for_each(|endpoint| self.connect(endpoint));
+    }
+
+    /// The peer has given these lanes up. Returns whether an endpoint here takes a detour for it now.
+    pub fn follow_failure(&self, key: EndpointKey) -> bool {
+        let Some(ours) = self.with_key(key) else {
+            self.table.borrow_mut().stillborn.insert(key);
+            return false;
+        };
+        let may_fail_over = ours.may_fail_over();
+        if may_fail_over {
+            ours.fail(OTHER_END_FAILED.into());
+        }
+        may_fail_over
     }
 
     fn connect(&self, endpoint: &Endpoint) {
@@ -256,7 +282,7 @@ impl Endpoints {
         self.table.borrow().by_number.get(&number).cloned()
     }
 
-    pub fn with_key(&self, key: EndpointKey) -> Option<Rc<Endpoint>> {
+    fn with_key(&self, key: EndpointKey) -> Option<Rc<Endpoint>> {
         self.table.borrow().by_key.get(&key).cloned()
     }
 

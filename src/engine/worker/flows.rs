@@ -153,13 +153,12 @@ impl Flows {
         let lane = endpoints.lanes().plan.lanes.get(usize::from(lanes.local));
         let lane =
             lane.filter(|lane| lane.class.is_nic()).ok_or(Malformed::Field("lane"))?.offer.label();
-        let back = endpoints.with_key(EndpointKey { peer, worker, lanes });
-        let back = back.filter(|back| back.may_fail_over());
-        if back.is_none() || endpoints.sender.name() <= peer {
+        if !endpoints.follow_failure(EndpointKey { peer, worker, lanes })
+            || endpoints.sender.name() <= peer
+        {
             let error = Error::Failover { peer, lane }.into();
             self.deferred.report(Report { error, gravity: Gravity::Warning });
         }
-        back.inspect(|back| back.fail("its other end has failed".into()));
         Ok(())
     }
 }

@@ -112,6 +112,9 @@ pub unsafe fn fill(limits: &mut ModuleLimits, derived: Limits, spans_nodes: bool
     if spans_nodes && !derived.has_network {
         limits.flags &= !(BTL_UCT_FLAGS_ATOMIC_OPS | BTL_UCT_FLAGS_ATOMIC_FOPS);
     }
+    if derived.reaches_gpus && cfg!(not(feature = "ompi-4-1")) {
+        limits.flags |= BTL_UCT_FLAGS_ACCELERATOR_GET;
+    }
     // SAFETY: from the caller.
     EagerLimit { field: unsafe { AtomicUsize::from_ptr(&raw mut limits.eager_limit) }, may_rise }
 }

@@ -2,7 +2,6 @@
 
 mod callback;
 mod component;
-mod device;
 mod frag;
 mod limits;
 mod peers;

@@ -4,9 +4,9 @@
 //! handles are only passed back, because the engine registers local buffers when it gains by it.
 
 use super::callback::Callback;
-use super::{Btl, device, with_btl};
+use super::{Btl, with_btl};
 use crate::engine::{
-    Completion, Error, Exposed, Operation, Refused, Registration, SendMode, Transfer,
+    Completion, Error, Exposed, Operation, Refused, Registration, Scope, SendMode, Transfer,
 };
 use crate::mem::{Atomic, AtomicOp, Buffer, BufferMut, Lent, Width};
 use crate::ompi::accelerator;
@@ -42,7 +42,21 @@ impl Remote {
     }
 }
 
+#[inline(always)]
+fn status_of(started: Result<(), Refused>) -> c_int {
+    match started {
+        Ok(()) => BTL_UCT_SUCCESS,
+        Err(Refused::Full) => BTL_UCT_ERR_OUT_OF_RESOURCE,
+        Err(Refused::Invalid(error)) => output::abort(&*error),
+    }
+}
+
 impl Btl {
+    #[inline(always)]
+    fn scope_of(&self, handle: &Handle) -> &Scope {
+        if handle.is_message != 0 { &self.messages } else { &self.windows }
+    }
+
     /// Starts an operation that ends in Open MPI's callback.
     ///
     /// # Safety
@@ -82,18 +96,14 @@ impl Btl {
     ) -> c_int {
         // SAFETY: from the caller.
         let peer = unsafe { self.peer(endpoint) };
-        let scope = if transfer.handle.is_message != 0 { &self.messages } else { &self.windows };
+        let scope = self.scope_of(transfer.handle);
         let is_atomic = matches!(transfer.operation, Operation::Atomic(..));
         let mode = if is_atomic { SendMode::Now } else { SendMode::Aggregate };
         let started = self.engine.with_context(
             #[inline(always)]
             move |context| context.rma.start(peer, transfer, scope, completion(), mode),
         );
-        match started {
-            Ok(()) => BTL_UCT_SUCCESS,
-            Err(Refused::Full) => BTL_UCT_ERR_OUT_OF_RESOURCE,
-            Err(Refused::Invalid(error)) => output::abort(&*error),
-        }
+        status_of(started)
     }
 
     /// Starts a put or a get of `len` bytes at `callback.local`.
@@ -112,7 +122,7 @@ impl Btl {
         // SAFETY: from the caller.
         unsafe {
             if accelerator::is_on_device(callback.local) {
-                self.transfer_staged(is_get, len, remote, callback.copy())
+                self.transfer_on_device(is_get, len, remote, callback.copy())
             } else if is_get {
                 self.start(Operation::Get(Lent::new(BufferMut::new(local, len))), remote, callback)
             } else {
@@ -125,24 +135,28 @@ impl Btl {
     /// As for [`Self::transfer`], and the buffer is a device's.
     #[cold]
     #[inline(never)]
-    unsafe fn transfer_staged(
+    unsafe fn transfer_on_device(
         &self,
         is_get: bool,
         len: usize,
         remote: Remote,
         callback: Callback,
     ) -> c_int {
-        // SAFETY: from the caller.
-        unsafe {
-            let handle = &remote.handle();
-            let Some((operation, completion)) =
-                device::stage(callback, len, is_get, handle.is_message != 0)
-            else {
-                return BTL_UCT_ERR_OUT_OF_RESOURCE;
+        // SAFETY: from the caller, and the engine knows that the buffer is a GPU's.
+        let (peer, handle, operation) = unsafe {
+            let local = BufferMut::new(callback.local.cast(), len);
+            let operation = if is_get {
+                Operation::Get(Lent::new(local))
+            } else {
+                Operation::Put(Lent::new(local.read_only()))
             };
-            let transfer = Transfer { operation, address: remote.address, handle };
-            self.submit(callback.endpoint, transfer, || Some(completion))
-        }
+            (self.peer(callback.endpoint), &remote.handle(), operation)
+        };
+        let transfer = Transfer { operation, address: remote.address, handle };
+        let completion = callback.into_completion(handle.is_message != 0);
+        status_of(self.engine.with_context(|context| {
+            context.rma.start_on_device(peer, transfer, self.scope_of(handle), completion)
+        }))
     }
 
     /// # Safety
@@ -225,7 +239,7 @@ pub unsafe extern "C" fn mca_btl_uct_reg_mem(
     // SAFETY: the endpoint is ours or "any". Open MPI keeps the memory until it deregisters it, which it
     // does once its peers are done with it.
     with_btl(|btl| unsafe {
-        let exposed = match flags {
+        let exposed = match flags & !BTL_UCT_REG_FLAG_GPU {
             _ if is_for_any => osc_rdma::exposed(BufferMut::new(base.cast(), size)),
             BTL_UCT_REG_FLAG_REMOTE_READ => {
                 Exposed::SendBuffer(Buffer::new(base.cast(), size), btl.peer(endpoint))

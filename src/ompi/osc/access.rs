@@ -2,11 +2,11 @@
 
 use super::datatype::{OscData, OscDescribe, span_of};
 use super::{OscError, OscWindow, report};
-use crate::mem::{Buffer, Device, Element, Layout, Lent, Operator, Writable};
+use crate::mem::{Buffer, Element, Lent, Operator};
 use crate::ompi::accelerator;
 use crate::ompi::types::text;
 use crate::proto::wire::window::Reduction;
-use crate::window::{Access, Error, ErrorClass, Kernel, Layouts, Request, Result, Window};
+use crate::window::{Access, Error, ErrorClass, Kernel, Layouts, Result, Window};
 use std::ffi::{c_char, c_int};
 use std::ptr::NonNull;
 
@@ -122,60 +122,31 @@ impl OscAccess {
             Layouts { from, into, target, lower: lower + self.target.start.addr() as isize };
         let (rank, displacement) = (self.rank as usize, self.displacement);
         let extents = [layouts.from.extent(), layouts.into.extent()];
-        // SAFETY: from the caller, or from `stage`.
-        let access = |[from, into]: [*mut u8; 2]| unsafe {
-            let (from, into) = (Buffer::new(from, extents[0]), Buffer::new(into, extents[1]));
-            Access {
-                kernel,
-                rank,
-                displacement,
-                size,
-                from: Lent::new(from),
-                into: Lent::new(into),
-            }
-        };
-        let on_device =
-            [0, 1].map(|side| extents[side] > 0 && accelerator::is_on_device(starts[side].cast()));
-        if on_device == [false; 2] {
-            return window.access(access(starts), layouts, request);
-        }
+        let is_on_device =
+            (0..2).any(|side| extents[side] > 0 && accelerator::is_on_device(starts[side].cast()));
         // SAFETY: from the caller.
-        unsafe { stage(window, (starts, on_device), access, layouts, request) }
+        let (from, into) = unsafe {
+            (
+                Lent::new(Buffer::new(starts[0], extents[0])),
+                Lent::new(Buffer::new(starts[1], extents[1])),
+            )
+        };
+        window.access(
+            Access { kernel, rank, displacement, size, from, into, is_on_device },
+            layouts,
+            request,
+        )
     }
 }
 
-/// Does an access on copies in host memory of the buffers that are a GPU's, and waits until it is done with
-/// them.
-///
-/// # Safety
-/// The origin and the result lie at `starts`.
-#[cold]
-unsafe fn stage(
-    window: &Window,
-    (starts, on_device): ([*mut u8; 2], [bool; 2]),
-    access: impl Fn([*mut u8; 2]) -> Access,
-    layouts: Layouts,
-    request: Option<Request>,
-) -> Result {
-    let sides: [Layout; 2] = [layouts.from.clone(), layouts.into.clone()];
-    // SAFETY: from the caller.
-    let device = |side: usize| unsafe {
-        Buffer::<Writable, Device>::new(starts[side], sides[side].extent())
-    };
-    let mut copies =
-        [0, 1].map(|side| vec![0; if on_device[side] { sides[side].extent() } else { 0 }]);
-    if on_device[0] {
-        accelerator::copy(copies[0].as_mut_slice().into(), device(0).read_only());
+/// Copies an operand of a compare-and-swap, which may be in a GPU's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mca_osc_uct_read(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the shim passes the element of a running call, and room for it.
+    unsafe {
+        match accelerator::chosen() {
+            Some(gpu) => gpu.copy_raw(to, from, len),
+            None => to.copy_from_nonoverlapping(from, len),
+        }
     }
-    let access = access(
-        [0, 1].map(|side| if on_device[side] { copies[side].as_mut_ptr() } else { starts[side] }),
-    );
-    let (rank, size) = (access.rank, if on_device[1] { access.size } else { 0 });
-    window.access(access, layouts, request.clone()).and(window.complete_locally(rank))?;
-    let fetched = sides[1].runs(Buffer::from(&copies[1][..]), 0, size);
-    sides[1]
-        .runs(device(1), 0, size)
-        .zip(fetched)
-        .for_each(|(to, from)| accelerator::copy(to, from));
-    Ok(())
 }

@@ -3,10 +3,10 @@
 use super::{OscError, OscWindow, outcome};
 use crate::mem::{Buffer, BufferMut, Element, Operator};
 use crate::ompi::global::Global;
-use crate::ompi::{accelerator, btl, runtime, shim};
+use crate::ompi::{btl, runtime, shim};
 use crate::proto::wire::Name;
 use crate::proto::wire::window::{Offer, Reduction};
-use crate::window::{Error, Flavor, Library, Result, Windows};
+use crate::window::{Flavor, Library, Windows};
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use zerocopy::FromZeros;
@@ -114,7 +114,7 @@ pub struct OscCreation {
     pub base: *mut c_void,
     pub size: usize,
     pub alignment: usize,
-    pub unit: c_int,
+    pub unit: isize,
     pub is_single_intrinsic: bool,
     pub rank: c_int,
     pub ranks: c_int,
@@ -134,11 +134,11 @@ pub unsafe extern "C" fn mca_osc_uct_create(creation: &mut OscCreation) -> *mut 
         // SAFETY: the program keeps a window's memory until it has freed the window.
         let part = unsafe {
             let flavor = match creation.flavor {
-                OscFlavor::Created => host_buffer(base, size).map(Flavor::Created),
-                OscFlavor::Allocated => Ok(Flavor::Allocated { len: size, alignment }),
-                OscFlavor::Dynamic => Ok(Flavor::Dynamic),
+                OscFlavor::Created => Flavor::Created(BufferMut::new(base.cast(), size)),
+                OscFlavor::Allocated => Flavor::Allocated { len: size, alignment },
+                OscFlavor::Dynamic => Flavor::Dynamic,
             };
-            flavor.and_then(|flavor| windows.make_part(flavor, unit, creation.is_single_intrinsic))
+            windows.make_part(flavor, unit, creation.is_single_intrinsic)
         };
         let ours = part.as_ref().map_or(Offer::new_zeroed(), |part| part.offer);
         let (mut offers, len) =
@@ -170,20 +170,10 @@ pub unsafe extern "C" fn mca_osc_uct_attach(
     size: usize,
 ) -> *mut OscError {
     // SAFETY: the program keeps the buffer for as long as it is attached.
-    window.call(|window| unsafe { window.attach(host_buffer(base, size)?) })
+    window.call(|window| unsafe { window.attach(BufferMut::new(base.cast(), size)) })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn mca_osc_uct_detach(window: &OscWindow, base: *const c_void) -> *mut OscError {
     window.call(|window| window.detach(base.addr() as u64))
-}
-
-/// # Safety
-/// As for [`Buffer::new`], but the memory may be a GPU's.
-unsafe fn host_buffer<'a>(base: *mut c_void, size: usize) -> Result<BufferMut<'a>> {
-    if size > 0 && accelerator::is_on_device(base) {
-        return Error::OnDevice(base.addr() as u64).raise();
-    }
-    // SAFETY: from the caller.
-    Ok(unsafe { BufferMut::new(base.cast(), size) })
 }

@@ -25,6 +25,7 @@ pub struct PmlRequest {
     pub start: *mut u8,
     pub size: usize,
     pub count: usize,
+    /// With a convertor, the address of the bytes if they are contiguous in a GPU's memory, and otherwise 0.
     pub block: usize,
     pub stride: usize,
     pub shape: PmlShape,
@@ -134,6 +135,15 @@ unsafe impl Request for Handle {
     fn size(&self) -> usize {
         // SAFETY: as in `shape`.
         unsafe { (*self.0.as_ptr()).size }
+    }
+
+    fn on_device(&self) -> Option<BufferMut<'_>> {
+        // SAFETY: as in `shape`, and the program keeps its buffer until the request has ended.
+        unsafe {
+            let PmlRequest { shape, block, size, .. } = *self.0.as_ptr();
+            (matches!(shape, PmlShape::Converted) && block != 0)
+                .then(|| BufferMut::new(ptr::with_exposed_provenance(block), size))
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! Open MPI, as the engine's runtime.
 
 use crate::engine::{Error, Phase, Runtime};
-use crate::ompi::{modex, output, shim};
+use crate::mem::Accelerator;
+use crate::ompi::{accelerator, modex, output, shim};
 use crate::proto::wire::Name;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -69,5 +70,9 @@ impl Runtime for Callbacks {
 
     fn yields(&self) -> bool {
         shim::btl_uct_shim_yields()
+    }
+
+    fn accelerator(&self) -> Option<&'static dyn Accelerator> {
+        accelerator::chosen()
     }
 }

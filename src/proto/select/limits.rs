@@ -16,6 +16,8 @@ pub struct Limits {
     pub bandwidth: u32,
     /// Whether some lane leaves the node.
     pub has_network: bool,
+    /// Whether some NIC can move a GPU's memory.
+    pub reaches_gpus: bool,
 }
 
 impl Limits {
@@ -29,6 +31,10 @@ impl Limits {
             latency: (best.caps.latency * 1e6).ceil() as u32,
             bandwidth: (best.caps.bandwidth * 8e-6) as u32,
             has_network: plan.with(Roles::MESSAGES).any(|lane| lane.offer.leaves_the_node()),
+            reaches_gpus: plan
+                .lanes
+                .iter()
+                .any(|lane| lane.class == Class::Rdma && lane.caps.reaches_gpus),
         }
     }
 }

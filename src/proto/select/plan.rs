@@ -224,7 +224,13 @@ impl Plan {
     ) {
         let class = offer.class();
         let roles = roles(class, &caps) & allowed;
-        if !roles.is_empty() {
+        // Before that release srd has no flush either, and any error ends the process.
+        if caps.is_srd && caps.get_bcopy == 0 {
+            self.lose(
+                offer,
+                "it has no gets, for which it needs UCX 1.20 and a device that can read",
+            );
+        } else if !roles.is_empty() {
             self.lanes.push(Lane {
                 offer: offer.clone(),
                 class,

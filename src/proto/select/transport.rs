@@ -85,11 +85,15 @@ pub struct Caps {
     pub atomics32: AtomicSet,
     pub atomics64: AtomicSet,
     pub connects_to_iface: bool,
+    /// At its first error srd cancels all operations, although the NIC may go on with them.
+    pub is_srd: bool,
     /// Whether a frame can bring a long payload, which is read straight into its place.
     pub places_payloads: bool,
     /// Put and get need registered memory, whose packed key is `key_len` bytes.
     pub needs_key: bool,
     pub key_len: usize,
+    /// Whether its domain registers the memory of some kind of GPU.
+    pub reaches_gpus: bool,
     /// Seconds.
     pub latency: f64,
     /// Bytes a second.

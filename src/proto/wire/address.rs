@@ -100,16 +100,16 @@ impl IfaceAddress {
     }
 
     fn write_among(&self, known: &mut Dictionary, out: &mut Writer) {
-        for blob in [&self.device, &self.iface, self.frame_limit.as_bytes(), self.token.as_bytes()]
-        {
-            known.write(out, blob);
-        }
+        known.write(out, &self.device);
+        known.write(out, &self.iface);
+        known.write_field(out, [self.frame_limit, self.token as u32, (self.token >> 32) as u32]);
     }
 
     fn read_among(known: &mut Dictionary, input: &mut Reader) -> Result<Self, Malformed> {
         let (device, iface) = (known.read(input)?, known.read(input)?);
+        let [frame_limit, low, high]: [u32; 3] = known.field(input)?;
         let address =
-            Self { device, iface, frame_limit: known.field(input)?, token: known.field(input)? };
+            Self { device, iface, frame_limit, token: u64::from(high) << 32 | u64::from(low) };
         (address.frame_limit as usize >= Self::MIN_FRAME)
             .then_some(address)
             .ok_or(Malformed::Field("frame limit"))
@@ -243,10 +243,9 @@ impl WorkerAddress {
         let known = &mut Dictionary::default();
         for lane in &self.lanes {
             let &LaneAddress { roles, geometry, realm, gigabits, .. } = lane;
-            let kind = Kind { roles: roles.bits(), geometry, realm, gigabits };
-            for blob in [lane.transport.as_bytes(), lane.device.as_bytes(), kind.as_bytes()] {
-                known.write(&mut out, blob);
-            }
+            known.write(&mut out, lane.transport.as_bytes());
+            known.write(&mut out, lane.device.as_bytes());
+            known.write_field(&mut out, Kind { roles: roles.bits(), gigabits, realm, geometry });
             out.optional(lane.ip, IpInterface::write);
             out.optional(lane.key_slot, |slot, out| _ = out.field(slot));
             lane.first.write_among(known, &mut out);
@@ -294,9 +293,9 @@ impl WorkerAddress {
 #[repr(C, packed)]
 struct Kind {
     roles: u8,
-    geometry: [u32; 2],
-    realm: u64,
     gigabits: u16,
+    realm: u64,
+    geometry: [u32; 2],
 }
 
 fn read_lane(known: &mut Dictionary, input: &mut Reader) -> Result<LaneAddress, Malformed> {

@@ -136,7 +136,19 @@ impl Dictionary {
         String::from_utf8(self.read(input)?).map_err(|_| Malformed::Field("text"))
     }
 
+    /// It leaves out the zeros at the end.
+    pub fn write_field(&mut self, out: &mut Writer, value: impl IntoBytes + Immutable) {
+        let bytes = value.as_bytes();
+        self.write(
+            out,
+            &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)],
+        );
+    }
+
     pub fn field<T: FromBytes>(&mut self, input: &mut Reader) -> Result<T, Malformed> {
-        T::read_from_bytes(&self.read(input)?).map_err(|_| Malformed::Field("length"))
+        let mut bytes = self.read(input)?;
+        let is_trimmed = bytes.last() != Some(&0);
+        bytes.resize(bytes.len().max(size_of::<T>()), 0);
+        T::read_from_bytes(&bytes).ok().filter(|_| is_trimmed).ok_or(Malformed::Field("length"))
     }
 }

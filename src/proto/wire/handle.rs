@@ -16,7 +16,7 @@ pub type PackedKey = [u8; KEY_BYTES];
 pub struct Handle {
     pub base: u64,
     pub len: u64,
-    /// Names the registration to its owner. It has [`Self::ATTACHED`] if that applies.
+    /// Names the registration to its owner. It has [`Self::ATTACHED`] and [`Self::ON_DEVICE`] where they apply.
     pub region: u32,
     /// Bit `i` says that `keys[i]` is filled in.
     pub key_mask: u16,
@@ -41,6 +41,9 @@ impl Handle {
     /// which shares a page and is then detached, or, within a node, one that it read while the owner was
     /// moving its list.
     pub const ATTACHED: u32 = 1 << 31;
+
+    /// Marks the number of a region in a GPU's memory, which no payload can be read into or sent from.
+    pub const ON_DEVICE: u32 = 1 << 30;
 
     /// Leaves it to the owner to find an attached region by its address.
     pub const ANY_ATTACHED: Self = Self { region: Self::ATTACHED, ..Self::NONE };
