@@ -11,7 +11,8 @@ BTL_UCT_CACHE ?= $(HOME)/.cache/btl-uct
 OMPI ?= $(shell '$(MPICC)' --showme:version 2>&1 | sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
 
 SERIES := 4.1 5.0
-PLUGIN = target/plugin/$(OMPI)
+OUTPUT := $(or $(CROSS_OUTPUT),target)
+PLUGIN = $(OUTPUT)/plugin/$(OMPI)
 DIST := target/dist
 NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
 OLD_RUST = $(BTL_UCT_CACHE)/rust-$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
@@ -35,7 +36,7 @@ MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-failover test-verbs \
+.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-failover test-arm test-gpu test-verbs \
 	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts checkers
 
 help: ## List the targets
@@ -44,7 +45,7 @@ help: ## List the targets
 demo: toolchain mpi plugin command ## Build, and run examples/demo.c over the plugin
 	@scripts/demo '$(OMPI)' '$(MPICC)'
 
-plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HEADERS=DIR, PROFILE=dev
+plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0|6.0, MPICC=, OMPI_HEADERS=DIR, PROFILE=dev
 	@set -e; OMPI_CFLAGS=$$(scripts/ompi-cflags '$(OMPI)' '$(MPICC)' '$(OMPI_HEADERS)'); export OMPI_CFLAGS CC='$(TARGET_CC)'; \
 	$(BUILD) --lib --features ompi-$(subst .,-,$(OMPI)) $(LINKER); \
 	install -D -C -m 644 '$(BUILT)/libbtl_uct.so' '$(PLUGIN)/mca_btl_uct.so'; \
@@ -52,7 +53,7 @@ plugin: toolchain ## Build target/plugin/<series>; OMPI=4.1|5.0, MPICC=, OMPI_HE
 
 command: toolchain ## Build target/command/btl-uct
 	@$(BUILD) --package btl-uct-cli $(LINKER)
-	@install -D -C '$(BUILT)/btl-uct' target/command/btl-uct
+	@install -D -C '$(BUILT)/btl-uct' $(OUTPUT)/command/btl-uct
 
 plugins: ## Build the plugin for both series
 	@set -e; for series in $(SERIES); do $(MAKE) plugin OMPI=$$series; done
@@ -70,8 +71,9 @@ rpm: plugins command ## Build an RPM for both series in target/dist
 	@$(NEED) rpm
 	@scripts/build-rpm $(DIST)
 
-dist: plugins command ## Build a tarball for both series, with a modulefile, in target/dist
+dist: plugins command ## Build a tarball for both series in target/dist, and on x86-64 one for aarch64 too
 	@scripts/build-tarball $(DIST)
+	@[ "$${CROSS_ARCH:-$$(uname -m)}" != x86_64 ] || scripts/for-arm make dist DIST='$(DIST)'
 
 test: toolchain own plugin ## Test on this machine's own Open MPI, in about 10 minutes
 	$(CARGO) test --locked --workspace
@@ -83,6 +85,7 @@ test-all: test hosts plugins command ## The same, then every other host and tool
 	$(PYTHON) -m pytest tests/verbs -m short
 	$(PYTHON) -m tests.conformance --quick
 	$(PYTHON) -m pytest tests/asan
+	$(MAKE) test-arm SHORT=yes
 	$(MAKE) race loom fuzz FUZZ_SECONDS=10 PORTABLE=
 
 lint: toolchain ## Check the Rust, C, shell and Python
@@ -101,6 +104,18 @@ test-mpi: hosts plugins ## Run tests/mpi on every host
 
 test-failover: hosts plugins ## Cut a NIC 200 times, and a TCP interface as often
 	CUTS=200 $(PYTHON) -m pytest tests/mpi/test_failover.py
+
+test-arm: own ## Run the Rust tests, and MPI and OpenSHMEM programs, for aarch64 under qemu-user; SHORT=yes
+	@$(NEED) arm
+	scripts/for-arm make plugin OMPI=4.1
+	$(if $(SHORT),,scripts/for-arm cargo test --locked --workspace)
+	$(PYTHON) -m pytest tests/arm $(if $(SHORT),-m short)
+
+test-gpu: toolchain ## Run the device programs on a real GPU, and time them; TEST_OMPI=PREFIX of a 5.0 with CUDA or ROCm
+	@$(NEED) venv
+	$(MAKE) plugin OMPI=5.0 $(if $(TEST_OMPI),MPICC='$(TEST_OMPI)/bin/mpicc')
+	REAL_GPU=1 $(PYTHON) -m pytest tests/mpi/test_device_buffers.py -k 'not nic'
+	REAL_GPU=1 $(PYTHON) -m benches gpu
 
 test-verbs: hosts plugins ## Run all of tests/verbs, over Soft-RoCE in a guest
 	@$(NEED) guest

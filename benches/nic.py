@@ -63,5 +63,7 @@ def run(options: Options, report: Report) -> object:
             ]
         )
     header = ["Cost", *(c.name for c in contenders), "Ours / stock", "With failover / without"]
-    report.table("On the simulated NIC: a send with its receive, an access with its flush", header, rows)
+    report.table(
+        "On the simulated NIC: a send with its receive, an access with its flush", header, rows
+    )
     return costs

@@ -289,13 +289,18 @@ typedef void (*btl_uct_rdma_callback)(mca_btl_base_module_t*,
                                       void*,
                                       int);
 
+// Unless both are null, the block of each rank is so many times a call's `len`.
+struct coll_uct_counts {
+  const int *narrow;
+  const size_t *wide;
+};
+
 struct coll_uct_call {
   enum coll_uct_kind kind;
   int root;
   // The bytes of a broadcast or a reduction, and otherwise those of one rank's block.
   size_t len;
-  // Unless it is null, the block of each rank is so many times `len`.
-  const int *counts;
+  struct coll_uct_counts counts;
   // Whether the input lies in the output.
   bool is_in_place;
   // For a reduction.

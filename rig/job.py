@@ -110,7 +110,7 @@ class Job:
             script = "two-hosts"
         if self.fabric.has_nic:
             variables["SHARE_PIDS"] = "1"
-        if self.host.series == "5.0" and _COMPONENT_PATH in self._loading():
+        if self.host.series != "4.1" and _COMPONENT_PATH in self._loading():
             # Debian 13's launcher overrides what -x says of it. PMIx warns unless it has its own.
             variables[_COMPONENT_PATH] = str(self._loading()[_COMPONENT_PATH])
             variables["PMIX_MCA_mca_base_component_path"] = ":"

@@ -2,6 +2,8 @@
 #include "ompi_config.h"
 
 #include "btl/host.h"
+
+#include "common/built_in.h"
 #include "common/communicators.h"
 
 #include "ompi/mca/coll/coll.h"
@@ -42,11 +44,11 @@ void btl_uct_shim_search_folders(const char *path)
 
 bool btl_uct_shim_has_stock_btl(void)
 {
-    const mca_base_component_t **built_in = host.opal_btl_base_framework->framework_static_components;
-    for (; built_in && *built_in; built_in++) {
-        if (0 == strcmp((*built_in)->mca_component_name, "uct")) {
+    const mca_base_component_t *built_in;
+    for (size_t i = 0; (built_in = built_in_at(host.opal_btl_base_framework, i)); i++) {
+        if (0 == strcmp(built_in->mca_component_name, "uct")) {
             /* A preloaded stub has taken its place if the two differ. */
-            return *built_in == host_find_own("mca_btl_uct_component");
+            return built_in == host_find_own("mca_btl_uct_component");
         }
     }
     return false;

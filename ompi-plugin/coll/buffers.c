@@ -21,16 +21,16 @@ bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype
     return operator_of(op, &call->op);
 }
 
-bool gather_blocks(struct call *call, int ranks, const int *counts, const int *displacements)
+bool gather_blocks(struct call *call, int ranks, series_counts counts, series_displacements displacements)
 {
     struct buffer *all = &call->output;
     ompi_datatype_t *type = all->type;
     ptrdiff_t first = 0;
     bool are_adjacent = true;
     all->count = 0;
-    for (int rank = 0; rank < ranks; all->count += counts[rank++]) {
-        first = all->count ? first : displacements[rank];
-        are_adjacent &= !counts[rank] || displacements[rank] == first + (ptrdiff_t) all->count;
+    for (int rank = 0; rank < ranks; all->count += count_at(counts, rank++)) {
+        first = all->count ? first : displacement_at(displacements, rank);
+        are_adjacent &= !count_at(counts, rank) || displacement_at(displacements, rank) == first + (ptrdiff_t) all->count;
     }
     if (are_adjacent) {
         all->start = (void *) ((uintptr_t) all->start + first * (type->super.ub - type->super.lb));

@@ -17,11 +17,11 @@ static inline size_t bytes_in(size_t count, const ompi_datatype_t *type)
     return count * type->super.size;
 }
 
-static size_t sum_of(const int *counts, int ranks)
+static size_t sum_of(series_counts counts, int ranks)
 {
     size_t sum = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        sum += counts[rank];
+        sum += count_at(counts, rank);
     }
     return sum;
 }
@@ -43,7 +43,7 @@ static inline int describe_barrier(DESCRIBING)
     return offer(module, call);
 }
 
-#define bcast_PARAMETERS void *start, int count, ompi_datatype_t *type, int root,
+#define bcast_PARAMETERS void *start, series_count count, ompi_datatype_t *type, int root,
 #define bcast_ARGUMENTS start, count, type, root,
 static inline int describe_bcast(bcast_PARAMETERS DESCRIBING)
 {
@@ -64,7 +64,7 @@ static inline int describe_sum(const void *from, void *into, size_t count, size_
     return describe_reduction(&call->core, op, type) ? offer(module, call) : DECLINED;
 }
 
-#define allreduce_PARAMETERS const void *from, void *into, int count, ompi_datatype_t *type, ompi_op_t *op,
+#define allreduce_PARAMETERS const void *from, void *into, series_count count, ompi_datatype_t *type, ompi_op_t *op,
 #define allreduce_ARGUMENTS from, into, count, type, op,
 static inline int describe_allreduce(allreduce_PARAMETERS DESCRIBING)
 {
@@ -89,12 +89,12 @@ static inline int describe_reduce_scatter_block(allreduce_PARAMETERS DESCRIBING)
     return describe_sum(from, into, (size_t) count * module->ranks, count, type, op, module, call);
 }
 
-#define reduce_scatter_PARAMETERS const void *from, void *into, const int *counts, ompi_datatype_t *type, ompi_op_t *op,
+#define reduce_scatter_PARAMETERS const void *from, void *into, series_counts counts, ompi_datatype_t *type, ompi_op_t *op,
 #define reduce_scatter_ARGUMENTS from, into, counts, type, op,
 static inline int describe_reduce_scatter(reduce_scatter_PARAMETERS DESCRIBING)
 {
-    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_REDUCE_SCATTER, .len = bytes_in(1, type), .counts = counts};
-    return describe_sum(from, into, sum_of(counts, module->ranks), counts[module->rank], type, op, module, call);
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_REDUCE_SCATTER, .len = bytes_in(1, type), .counts = counts_for_plugin(counts)};
+    return describe_sum(from, into, sum_of(counts, module->ranks), count_at(counts, module->rank), type, op, module, call);
 }
 
 /* For an input that must have `len` bytes. */
@@ -110,8 +110,8 @@ static inline int describe_exchange(struct buffer input, size_t len, struct buff
     return status == OMPI_SUCCESS && !call->core.is_in_place && bytes_in(input.count, input.type) != len ? MPI_ERR_TRUNCATE : status;
 }
 
-#define SENDING const void *from, int send_count, ompi_datatype_t *send_type,
-#define allgather_PARAMETERS SENDING void *into, int count, ompi_datatype_t *type,
+#define SENDING const void *from, series_count send_count, ompi_datatype_t *send_type,
+#define allgather_PARAMETERS SENDING void *into, series_count count, ompi_datatype_t *type,
 #define allgather_ARGUMENTS from, send_count, send_type, into, count, type,
 static inline int describe_allgather(allgather_PARAMETERS DESCRIBING)
 {
@@ -120,13 +120,13 @@ static inline int describe_allgather(allgather_PARAMETERS DESCRIBING)
     return describe_exchange(buffer_of(from, send_count, send_type), call->core.len, output, module, call);
 }
 
-#define allgatherv_PARAMETERS SENDING void *into, const int *counts, const int *displacements, ompi_datatype_t *type,
+#define allgatherv_PARAMETERS SENDING void *into, series_counts counts, series_displacements displacements, ompi_datatype_t *type,
 #define allgatherv_ARGUMENTS from, send_count, send_type, into, counts, displacements, type,
 static inline int describe_allgatherv(allgatherv_PARAMETERS DESCRIBING)
 {
-    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLGATHER, .len = bytes_in(1, type), .counts = counts};
+    call->core = (struct coll_uct_call){.kind = COLL_UCT_KIND_ALLGATHER, .len = bytes_in(1, type), .counts = counts_for_plugin(counts)};
     struct buffer output = buffer_of(into, sum_of(counts, module->ranks), type);
-    int status = describe_exchange(buffer_of(from, send_count, send_type), bytes_in(counts[module->rank], type), output, module, call);
+    int status = describe_exchange(buffer_of(from, send_count, send_type), bytes_in(count_at(counts, module->rank), type), output, module, call);
     return status == OMPI_SUCCESS && !gather_blocks(call, module->ranks, counts, displacements) ? OMPI_ERR_OUT_OF_RESOURCE : status;
 }
 

@@ -11,6 +11,7 @@
 #include "common/communicators.h"
 #include "common/host_symbols.h"
 #include "compat/coll_declarations.h"
+#include "series_counts.h"
 
 /* The most bytes that Open MPI's ompi_coll_base_nbc_request_t may have. It writes that struct's fields in
  * every non-blocking collective's request, so ours come after them. */
@@ -85,7 +86,7 @@ void buffers_prepare(void);
 /* Fills in a reduction's operator and element type. False if the operation is the program's own. */
 bool describe_reduction(struct coll_uct_call *call, ompi_op_t *op, ompi_datatype_t *type);
 /* Makes a call's output the blocks that lie at `displacements`, in the order of their ranks. False without memory. */
-bool gather_blocks(struct call *call, int ranks, const int *counts, const int *displacements);
+bool gather_blocks(struct call *call, int ranks, series_counts counts, series_displacements displacements);
 /* Gives contiguous memory for both buffers. False if none can be had. */
 bool buffers_open(struct call *call, struct coll_uct_buffers *contiguous);
 /* Unpacks and frees any copies. Returns an OMPI status. */

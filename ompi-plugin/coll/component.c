@@ -118,22 +118,29 @@ static int enable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm
 #define KEEP(form)                                                                                 \
     module->form = below->coll_##form;                                                             \
     module->form##_module = below->coll_##form##_module;                                           \
-    OBJ_RETAIN(module->form##_module);
+    OBJ_RETAIN(module->form##_module);                                                             \
+    if (SERIES_COLL_INSTALLS_ITSELF) {                                                             \
+        below->coll_##form = base->coll_##form, below->coll_##form##_module = base;                \
+    }
 #define KEEP_ALL(name) EACH_FORM(KEEP, name)
     COLLECTIVES(KEEP_ALL)
     return OMPI_SUCCESS;
 }
 
 /* The destructor is too late to give memory back, because another component may retain this module for ever.
- * Open MPI calls this once for each collective that the module provides, so it must be idempotent. */
+ * Before 6.0, Open MPI calls this once for each collective that the module provides, so it must be idempotent. */
 static int disable_module(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     struct module *module = (struct module *) base;
-    (void) comm;
+    mca_coll_base_comm_coll_t *table = SERIES_COLL_INSTALLS_ITSELF && comm ? SHIFTED(comm, c_coll, host.shift) : NULL;
     if (module->team) {
         plugin.leave(module->team);
         module->team = NULL;
-#define RELEASE(form) OBJ_RELEASE(module->form##_module);
+#define RELEASE(form)                                                                              \
+    if (table && table->coll_##form##_module == base) {                                            \
+        table->coll_##form = module->form, table->coll_##form##_module = module->form##_module;    \
+    }                                                                                              \
+    OBJ_RELEASE(module->form##_module);
 #define RELEASE_ALL(name) EACH_FORM(RELEASE, name)
         COLLECTIVES(RELEASE_ALL)
     }

@@ -35,7 +35,7 @@ void *host_find(const char *name)
 
 void *host_find_own(const char *name)
 {
-    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen-pal"};
+    static const char *const libraries[] = {"liboshmem.so", "libmpi.so", "libopen_mpi.so", "libopen-pal"};
     void *symbol = NULL;
     for (size_t i = 0; !symbol && i < sizeof libraries / sizeof *libraries; i++) {
         struct search search = {.library = libraries[i]};

@@ -1,11 +1,9 @@
 /* Part of libbtl_uct_preload.so. It adds our components to those that are built into Open MPI, so that they need no
  * component path, and so that an Open MPI without dlopen finds them at all. */
-#include "opal_config.h"
+#include "common/built_in.h"
 
 #include "opal/constants.h"
-#include "opal/mca/base/mca_base_framework.h"
 
-#include "common/host_symbols.h"
 #include "common/plugin_loader.h"
 
 #include <stdlib.h>
@@ -13,19 +11,22 @@
 
 static void add_built_in(mca_base_framework_t *framework, const char *name)
 {
-    const mca_base_component_t **old = framework->framework_static_components, **all, *ours;
+    const mca_base_component_t *other, *ours;
+    const void **all;
     size_t count = 0;
-    for (; old && old[count]; count++) {
-        if (0 == strcmp(old[count]->mca_component_name, name)) {
+    for (; (other = built_in_at(framework, count)); count++) {
+        if (0 == strcmp(other->mca_component_name, name)) {
             return;
         }
     }
-    if ((ours = component_find(framework->framework_name, name)) && (all = calloc(count + 2, sizeof *all))) {
+    /* After the null that ends the list comes the pointer for an indirect entry. */
+    if ((ours = component_find(framework->framework_name, name)) && (all = calloc(count + 3, sizeof *all))) {
         for (size_t i = 0; i < count; i++) {
-            all[i] = old[i];
+            all[i] = entries_of(framework)[i];
         }
-        all[count] = ours;
-        framework->framework_static_components = all;
+        all[count + 2] = ours;
+        all[count] = entries_are_indirect() ? (const void *) &all[count + 2] : ours;
+        framework->framework_static_components = (void *) all;
     }
 }
 

@@ -37,7 +37,7 @@ void combine_wide_floats(btl_uct_operator op, btl_uct_element element, size_t si
     } else if (element == BTL_UCT_ELEMENT_LONG_DOUBLE || element == BTL_UCT_ELEMENT_LONG_DOUBLE_COMPLEX) {
         FLOAT(long double)
     } else if (size >= 16) {
-        FLOAT(__float128)
+        FLOAT(_Float128)
     } else {
 #ifdef __FLT16_MAX__
         FLOAT(_Float16)

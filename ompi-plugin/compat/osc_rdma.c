@@ -7,6 +7,7 @@
 #include "ompi/win/win.h"
 
 #include "btl/host.h"
+#include "series_counts.h"
 #include "series_osc_rdma.h"
 
 #include <string.h>
@@ -90,7 +91,7 @@ bool btl_uct_shim_is_attaching(void)
  * the put can overwrite its result.
  * Versions: 4.1.0 to 4.1.4.
  * Test: test_swaps_and_additions_lose_nothing_of_each_other in tests/mpi/test_atomics.py. */
-static int select_window(ompi_win_t *window, void **base, size_t size, int unit, struct ompi_communicator_t *comm,
+static int select_window(ompi_win_t *window, void **base, size_t size, series_unit unit, struct ompi_communicator_t *comm,
                          struct opal_info_t *info, int flavor, int *model)
 {
     int status = cswap_takes_lock

@@ -10,7 +10,7 @@
 /* One side of a call. One that the call lacks has no type. */
 struct side {
     const void *start;
-    int count;
+    series_count count;
     ompi_datatype_t *type;
 };
 #define NO_SIDE ((struct side){0})
@@ -49,7 +49,7 @@ static struct osc_uct_data data_of(struct side side)
         return (struct osc_uct_data){0};
     }
     const opal_datatype_t *type = &side.type->super;
-    bool is_contiguous = opal_datatype_is_contiguous_memory_layout(type, side.count);
+    bool is_contiguous = opal_datatype_is_contiguous_memory_layout(type, side.count > 1 ? 2 : side.count);
     return (struct osc_uct_data){
         .start = (uint8_t *) ((uintptr_t) side.start + (is_contiguous ? type->true_lb : 0)),
         .size = type->size * side.count,
@@ -122,13 +122,13 @@ static __attribute__((noinline)) int run(const char *name, osc_uct_kind kind, st
 }
 
 /* Whether a side and the target are the same predefined elements, with no gap. Such a call can take the short way. */
-static inline bool is_plain(int count, const ompi_datatype_t *type, int target_count, const ompi_datatype_t *target_type)
+static inline bool is_plain(series_count count, const ompi_datatype_t *type, series_count target_count, const ompi_datatype_t *target_type)
 {
     enum { PLAIN = OMPI_DATATYPE_FLAG_PREDEFINED | OPAL_DATATYPE_FLAG_NO_GAPS };
     return type == target_type && count == target_count && (type->super.flags & PLAIN) == PLAIN;
 }
 
-static inline bool accumulate_short(const void *origin, void *result, int count, const ompi_datatype_t *type, int rank,
+static inline bool accumulate_short(const void *origin, void *result, series_count count, const ompi_datatype_t *type, int rank,
                                     ptrdiff_t displacement, const void *op, ompi_win_t *win)
 {
     btl_uct_operator known;
@@ -137,9 +137,9 @@ static inline bool accumulate_short(const void *origin, void *result, int count,
                                       (struct osc_uct_reduction){rank, known, elements.of_type[type->d_f_to_c_index], type->super.size});
 }
 
-#define ORIGIN const void *origin, int origin_count, ompi_datatype_t *origin_type
-#define RESULT void *result, int result_count, ompi_datatype_t *result_type
-#define TARGET int rank, ptrdiff_t displacement, int target_count, ompi_datatype_t *target_type
+#define ORIGIN const void *origin, series_count origin_count, ompi_datatype_t *origin_type
+#define RESULT void *result, series_count result_count, ompi_datatype_t *result_type
+#define TARGET int rank, ptrdiff_t displacement, series_count target_count, ompi_datatype_t *target_type
 #define THE_ORIGIN ((struct side){origin, origin_count, origin_type})
 #define THE_RESULT ((struct side){result, result_count, result_type})
 #define THE_TARGET rank, displacement, ((struct side){NULL, target_count, target_type})

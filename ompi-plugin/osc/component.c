@@ -89,7 +89,7 @@ static int init(bool progress_threads, bool threads)
 }
 
 /* Each rank chooses a component alone, so all must answer alike. */
-static int query(ompi_win_t *win, void **base, size_t size, int unit, struct ompi_communicator_t *comm, opal_info_t *info,
+static int query(ompi_win_t *win, void **base, size_t size, series_unit unit, struct ompi_communicator_t *comm, opal_info_t *info,
                  int flavor)
 {
     (void) base, (void) size, (void) unit, (void) info;
@@ -151,7 +151,7 @@ static void subscribe_to_hints(ompi_win_t *win)
     }
 }
 
-static int select_window(ompi_win_t *win, void **base, size_t size, int unit, struct ompi_communicator_t *comm,
+static int select_window(ompi_win_t *win, void **base, size_t size, series_unit unit, struct ompi_communicator_t *comm,
                          opal_info_t *info, int flavor, int *model)
 {
     bool is_allocated = flavor == MPI_WIN_FLAVOR_ALLOCATE, is_dynamic = flavor == MPI_WIN_FLAVOR_DYNAMIC;
@@ -192,7 +192,7 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit, st
 }
 
 __attribute__((visibility("default"))) ompi_osc_base_component_t mca_osc_uct_component = {
-    .osc_version = {OMPI_OSC_BASE_VERSION_3_0_0, .mca_component_name = "uct",
+    .osc_version = {SERIES_OSC_VERSION, .mca_component_name = "uct",
                     OUR_VERSION,
                     .mca_open_component = open_component, .mca_close_component = close_component},
     .osc_init = init,

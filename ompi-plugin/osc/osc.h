@@ -10,6 +10,7 @@
 
 #include "btl_uct.h"
 #include "common/host_symbols.h"
+#include "series_counts.h"
 
 #define PLUGIN_FUNCTIONS(X)                                                                        \
     X(open) X(close) X(vote) X(create) X(free) X(attach) X(detach) X(access) X(fence) X(begin)     \

@@ -17,7 +17,7 @@ static int fence(int assertion, ompi_win_t *win)
 static int begin(bool exposes, ompi_group_t *group, int assertion, ompi_win_t *win)
 {
     enum { FEW = 32 };
-    intptr_t few[FEW], *ranks = group->grp_proc_count <= FEW ? few : calloc(group->grp_proc_count, sizeof *ranks);
+    intptr_t few[FEW] = {0}, *ranks = group->grp_proc_count <= FEW ? few : calloc(group->grp_proc_count, sizeof *ranks);
     if (!ranks) {
         return OMPI_ERR_OUT_OF_RESOURCE;
     }

@@ -1,5 +1,7 @@
 #include "pml/requests.h"
 
+#include "series_bsend.h"
+
 enum { MOST_SPARE = 4096 };
 
 struct spare_requests spare;
@@ -110,7 +112,7 @@ void complete_all(struct pml_uct_request *latest)
             release_convertor(oldest);
         }
         if (OPAL_UNLIKELY(request->attached != NULL)) {
-            host.mca_pml_base_bsend_request_free(request->attached);
+            series_bsend_free(request->super.req_mpi_object.comm, request->attached);
             request->attached = NULL;
         }
         ompi_request_complete(&request->super, true);

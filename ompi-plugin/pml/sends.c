@@ -1,6 +1,8 @@
 /* pml/uct: sends, blocking or not, in each mode. */
 #include "pml/requests.h"
 
+#include "series_bsend.h"
+
 /* Starts a request with both of its owners. */
 static int start(const struct call *call, mca_pml_base_send_mode_t mode, bool is_blocking, void *attached, struct request **started)
 {
@@ -21,7 +23,7 @@ int send_buffered(const struct call *call)
     size_t size = call->count * call->type->super.size;
     void *room = NULL;
     /* A failure makes progress, which may end an earlier send. */
-    if (size > 0 && !(room = host.mca_pml_base_bsend_request_alloc_buf(size)) && !(room = host.mca_pml_base_bsend_request_alloc_buf(size))) {
+    if (size > 0 && !(room = series_bsend_alloc(call->comm, size)) && !(room = series_bsend_alloc(call->comm, size))) {
         return OMPI_ERR_BUFFER;
     }
     struct call packed = {room, size, &host.ompi_mpi_byte->dt, call->comm, call->rank, call->tag};
@@ -30,7 +32,7 @@ int send_buffered(const struct call *call)
     if (status == OMPI_SUCCESS) {
         disown(request);
     } else if (room) {
-        host.mca_pml_base_bsend_request_free(room);
+        series_bsend_free(call->comm, room);
     }
     return status;
 }

@@ -137,13 +137,18 @@ static int quiet(shmem_ctx_t context)
 static int wait_until(void *address, int comparison, void *value, int type)
 {
     check_wait(address, 1, comparison);
-    return host.mca_spml_base_wait(address, comparison, value, type);
+    int status = host.mca_spml_base_wait(address, comparison, value, type);
+    /* Open MPI reads the variable with plain loads. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return status;
 }
 
 static int test(void *address, int comparison, void *value, int type, int *holds)
 {
     check_wait(address, 1, comparison);
-    return test_with_progress(address, comparison, value, type, holds);
+    int status = test_with_progress(address, comparison, value, type, holds);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return status;
 }
 
 /* Open MPI's OpenSHMEM collectives use spml_send and spml_recv. Its exchange of memory keys takes tag 0 of

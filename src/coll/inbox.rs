@@ -4,6 +4,7 @@
 //! cache line with the piece's stamp, and with the piece itself if it is short.
 
 use super::error::Error;
+use super::slot::Slot;
 use crate::engine::page_size;
 use crate::mem::{BufferMut, Mapping, SharedFile};
 use crate::proto::wire::{LinkKey, LinkOffer};
@@ -39,6 +40,11 @@ impl Inbox {
     #[inline(always)]
     pub fn word(&self, at: usize) -> &AtomicU64 {
         self.file.word(self.offset + at)
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, at: usize) -> Slot<'_> {
+        Slot { stamp: self.word(at), taken: self.word(at + 8) }
     }
 
     #[inline(always)]
@@ -95,7 +101,8 @@ pub struct Inboxes {
 impl Inboxes {
     pub fn new(banks: usize) -> Self {
         let pages = |len: usize| len.next_multiple_of(page_size() as usize);
-        let start = pages(SLOTS + banks * SLOT);
+        // A peer may have pages of another size.
+        let start = (SLOTS + banks * SLOT).next_multiple_of(4096);
         let (free, open, offers, attached) = Default::default();
         let inbox_len = pages(start + banks * LONGEST_PIECE);
         Self {

@@ -9,6 +9,7 @@
 use super::error::Error;
 use super::inbox::{Banks, CREDIT, Inbox, Inboxes, TAKEN};
 use super::program::Program;
+use super::slot::Taken;
 use crate::engine::{
     Completion, Counter, Engine, Exposed, Handler, Message, Operation, Peer, Refused, Registration,
     SendMode, Service, Transfer,
@@ -49,8 +50,7 @@ pub fn handler(inboxes: Arc<Inboxes>) -> impl Handler {
                 return;
             }
             inbox.bytes(offset as usize, bytes.len()).write(bytes);
-            inbox.word(slot as usize + 8).store(taken | BY_FRAME, Relaxed);
-            inbox.word(slot as usize).store(stamp, Release);
+            inbox.slot(slot as usize).publish(stamp, taken | BY_FRAME);
         });
         Ok(())
     }
@@ -205,11 +205,8 @@ impl Link {
             return Ok(Sent::NoRoom);
         };
         if sent - self.freed.load(Relaxed) >= self.banks.count {
-            let freed = outbox
-                .mapped
-                .as_ref()
-                .map_or_else(|| self.inbox.1.word(CREDIT), |theirs| theirs.word(TAKEN))
-                .load(Acquire);
+            let theirs = outbox.mapped.as_ref().map(|theirs| theirs.word(TAKEN));
+            let freed = Taken(theirs.unwrap_or_else(|| self.inbox.1.word(CREDIT))).get();
             if sent - freed >= self.banks.count {
                 return Ok(Sent::NoRoom);
             }
@@ -232,8 +229,7 @@ impl Link {
             };
         };
         theirs.bytes(offset, piece.len()).copy_from(piece);
-        theirs.word(slot + 8).store(taken, Relaxed);
-        theirs.word(slot).store(stamp, Release);
+        theirs.slot(slot).publish(stamp, taken);
         self.sent.store(sent + 1, Relaxed);
         // The next piece often comes soon, so fetch its slot's cache line now.
         let next = self.banks.slot(sent + 1);
@@ -307,18 +303,19 @@ impl Link {
         }
         let (inbox, slot, expected) =
             (&self.inbox.1, self.banks.slot(taken), (taken + 1) << DIGEST_BITS | digest);
-        match inbox.word(slot).load(Acquire) ^ expected {
+        let head = inbox.slot(slot);
+        match head.stamp() ^ expected {
             0 => {}
             difference if difference >> DIGEST_BITS == 0 => {
                 return Err(Error::OtherCollective(self.peer.name).into());
             }
             _ => return Ok(false),
         }
-        let freed = inbox.word(slot + 8).load(Relaxed);
+        let freed = head.taken();
         take(inbox.bytes(self.banks.bytes(slot, len), len).read_only());
         self.freed.store(self.freed.load(Relaxed).max(freed & !BY_FRAME), Relaxed);
         self.taken.store(taken + 1, Relaxed);
-        inbox.word(TAKEN).store(taken + 1, Release);
+        Taken(inbox.word(TAKEN)).set(taken + 1);
         if freed & BY_FRAME == 0 {
             self.told.store(taken + 1, Relaxed);
         }

@@ -10,6 +10,7 @@ mod inbox;
 mod link;
 mod program;
 mod run;
+mod slot;
 mod team;
 
 pub use error::Error;

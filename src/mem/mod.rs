@@ -8,6 +8,7 @@ mod copy;
 mod layout;
 mod lent;
 mod mapping;
+pub mod ordering;
 mod prefetch;
 mod reduce;
 mod typemap;

@@ -284,17 +284,26 @@ fn each<T: FromBytes>(into: BufferMut, operands: Operands, apply: impl Fn(T, T) 
     #[cfg(target_arch = "x86_64")]
     if into.len() >= WIDE_FROM && is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
-        fn wide<T: FromBytes>(into: BufferMut, (left, right): Operands, apply: impl Fn(T, T) -> T) {
-            // The compiler uses vectors only for buffers that are apart, or that it knows to be one.
-            match into.as_ptr() == left.as_ptr() {
-                true => apply_to_each(into, (into.read_only(), right), apply),
-                false => apply_to_each(into, (left, right), apply),
-            }
+        fn wide<T: FromBytes>(into: BufferMut, operands: Operands, apply: impl Fn(T, T) -> T) {
+            in_vectors(into, operands, apply)
         }
         // SAFETY: the processor has these instructions.
         return unsafe { wide(into, operands, apply) };
     }
+    // Every aarch64 processor has NEON.
+    if cfg!(target_arch = "aarch64") && into.len() >= WIDE_FROM {
+        return in_vectors(into, operands, apply);
+    }
     apply_to_each(into, operands, apply)
+}
+
+/// The compiler uses vectors only for buffers that are apart, or that it knows to be one.
+#[inline(always)]
+fn in_vectors<T: FromBytes>(into: BufferMut, (left, right): Operands, apply: impl Fn(T, T) -> T) {
+    match into.as_ptr() == left.as_ptr() {
+        true => apply_to_each(into, (into.read_only(), right), apply),
+        false => apply_to_each(into, (left, right), apply),
+    }
 }
 
 #[inline(always)]

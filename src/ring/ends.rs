@@ -12,10 +12,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 use std::sync::atomic::fence;
 
 const SIZE: usize = 256 << 10;
-/// The offsets of two words after the reader's position, on another cache line: the reader's answer
-/// to the offer of the ring, and the flag that the writer sets when it closes.
+/// The offset of the reader's answer to the offer of the ring, on another cache line than its position.
 const ANSWER: usize = SIZE + 2 * LINE;
-const CLOSED: usize = ANSWER + 8;
 const ACCEPTED: u64 = 1;
 const DECLINED: u64 = 2;
 /// The most frames that one poll delivers.
@@ -31,7 +29,8 @@ type Memory = SharedWords<{ (SIZE + 4 * LINE) / 8 }>;
 
 impl Words for Memory {
     const SIZE: usize = SIZE;
-    const ASLEEP: usize = CLOSED + 8;
+    const CLOSED: usize = ANSWER + 8;
+    const ASLEEP: usize = ANSWER + 16;
 
     #[inline(always)]
     fn load(&self, offset: usize, order: Ordering) -> u64 {
@@ -164,7 +163,7 @@ impl RingWriter {
 
 impl Drop for RingWriter {
     fn drop(&mut self) {
-        self.memory.store(CLOSED, 1, Release);
+        self.memory.close();
     }
 }
 
@@ -196,7 +195,7 @@ impl RingReader {
 
     /// Closes the ring on behalf of a writer that is gone.
     pub fn close(&self) {
-        self.memory.store(CLOSED, 1, Release);
+        self.memory.close();
     }
 
     #[inline(always)]
@@ -206,7 +205,7 @@ impl RingReader {
 
     /// Whether nothing more will come.
     pub fn has_ended(&self) -> bool {
-        self.memory.load(CLOSED, Acquire) != 0 && self.reader.peek(&self.memory) == Next::Nothing
+        self.reader.has_ended(&self.memory)
     }
 
     /// Says whether the writer has to wake us for its next frame. False if one is waiting already.

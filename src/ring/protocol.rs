@@ -26,12 +26,18 @@ pub trait Words {
     /// The offset of a word past the reader's position. A reader sets it before it sleeps, and
     /// whichever end wakes the reader clears it.
     const ASLEEP: usize;
+    /// The offset of another such word, which is set once no frame will follow.
+    const CLOSED: usize;
 
-    /// `offset` is a multiple of 8, and at most [`Self::SIZE`]; or it is [`Self::ASLEEP`].
+    /// `offset` is a multiple of 8, and at most [`Self::SIZE`]; or it is one of those above.
     fn load(&self, offset: usize, order: Ordering) -> u64;
     fn store(&self, offset: usize, value: u64, order: Ordering);
     fn swap(&self, offset: usize, value: u64, order: Ordering) -> u64;
     fn fence(order: Ordering);
+
+    fn close(&self) {
+        self.store(Self::CLOSED, 1, Release);
+    }
 }
 
 #[inline(always)]
@@ -144,6 +150,11 @@ impl Reader {
     #[inline(always)]
     pub fn offset<W: Words>(&self) -> usize {
         self.position.get() % W::SIZE
+    }
+
+    /// Whether nothing more will come.
+    pub fn has_ended<W: Words>(&self, words: &W) -> bool {
+        words.load(W::CLOSED, Acquire) != 0 && self.peek(words) == Next::Nothing
     }
 
     /// Says whether the writer has to wake us for its next frame. False if one is waiting already.

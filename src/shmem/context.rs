@@ -6,9 +6,10 @@
 use super::segments::Place;
 use super::{Library, Shmem};
 use crate::engine::{Counter, Counters, Operation, Scope, SendMode, SendOptions, Waits};
+use crate::mem::ordering;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// A program that only reads may be waiting for something, so once in this many reads the library makes
 /// progress.
@@ -67,13 +68,13 @@ impl<L: Library> Shmem<L> {
         for scope in [until_quiet, blocking] {
             self.or_abort(self.engine.close_scope(scope));
         }
-        fence(SeqCst);
+        ordering::complete();
     }
 
     #[inline]
     pub fn quiet(&self, context: &Context) {
         self.wait_for_started(context);
-        fence(SeqCst);
+        ordering::complete();
     }
 
     /// Waits for the operations of all contexts, also of those that the program never destroyed.
@@ -89,7 +90,7 @@ impl<L: Library> Shmem<L> {
             // What follows a fence is often awaited. A progress ends the burst, so that it leaves at once.
             false => _ = self.engine.progress(),
         }
-        fence(Release);
+        ordering::publish();
     }
 
     /// A quiet without its memory barrier.

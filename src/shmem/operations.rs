@@ -7,9 +7,9 @@ use super::context::Context;
 use super::segments::Place;
 use super::{Library, Shmem};
 use crate::engine::{MAX_BCOPY_PUT, Operation, SendMode, SendOptions, Waits};
+use crate::mem::ordering;
 use crate::mem::{Atomic, AtomicOp, BufferMut, Lent, LentMut, Width};
 use std::ffi::c_int;
-use std::sync::atomic::{Ordering::Release, fence};
 
 /// What a put with signal does to a 64-bit word once its data has landed.
 pub struct Signal {
@@ -65,6 +65,7 @@ impl<L: Library> Shmem<L> {
         match self.mapped(place) {
             Some(from) => {
                 into.buffer().put_from(from);
+                ordering::observe();
                 context.count_mapped();
                 self.count_read(context);
             }
@@ -111,7 +112,7 @@ impl<L: Library> Shmem<L> {
             }
             _ => self.put(context, target, from, pe, blocking),
         }
-        fence(Release);
+        ordering::publish();
         let atomic = Atomic { op, width: Width::Bits64, operand };
         if !self.apply_if_mapped(valid, word, atomic, BufferMut::EMPTY) {
             let options = options(SendMode::Now, blocking);

@@ -1,10 +1,11 @@
 //! One rank's part of a window, as a process that has it mapped reaches it: the owner, or a neighbour.
 //!
-//! Only CPUs touch the two locks. An allocated part has them in the page before its base.
+//! An allocated part has its locks in the page before its base.
 
 use super::device_memory;
 use super::error::{Error, Result};
 use super::kernel::{Kernel, Library};
+use super::locks::Locks;
 use crate::engine;
 use crate::mem::{Accelerator, Arena, Buffer, BufferMut, Pages, SharedFile, Strided};
 use crate::proto::wire::window::Lock;
@@ -12,21 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
-
-const EXCLUSIVE: u64 = 1 << 63;
-/// A waiter for the accumulate lock gives up its core after this many tries: the holder may need it.
-const SPINS: u32 = 1024;
-
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Locks {
-    /// [`EXCLUSIVE`], or the number of shared holders.
-    window: AtomicU64,
-    accumulate: AtomicU64,
-}
 
 pub struct Memory {
     base: *mut u8,
@@ -127,23 +114,14 @@ impl Memory {
         unsafe { self.locks.as_ref() }
     }
 
-    /// A shared lock is granted whenever no exclusive one is held. If it waited behind one that is only
-    /// wanted, two ranks that lock all and touch targets in opposite orders could deadlock.
     #[inline(always)]
     pub fn try_lock(&self, lock: Lock) -> bool {
-        let take = |holders| match lock {
-            Lock::Shared => (holders != EXCLUSIVE).then(|| holders + 1),
-            Lock::Exclusive => (holders == 0).then_some(EXCLUSIVE),
-        };
-        self.locks().window.fetch_update(Acquire, Relaxed, take).is_ok()
+        self.locks().try_lock(lock)
     }
 
     #[inline]
     pub fn unlock(&self, lock: Lock) {
-        match lock {
-            Lock::Shared => _ = self.locks().window.fetch_sub(1, Release),
-            Lock::Exclusive => self.locks().window.store(0, Release),
-        }
+        self.locks().unlock(lock)
     }
 
     /// # Safety
@@ -190,23 +168,11 @@ impl Memory {
         fetched: BufferMut,
         library: &Arc<dyn Library>,
     ) {
-        self.exclusively(
-            kernel,
+        self.locks().accumulate(
+            kernel.is_atomic(),
             #[inline(always)]
             || kernel.apply(blocks, data, fetched, library),
         );
-    }
-
-    #[inline(always)]
-    fn exclusively(&self, kernel: Kernel, work: impl FnOnce()) {
-        let lock = &self.locks().accumulate;
-        if kernel.is_atomic() && lock.swap(1, Acquire) != 0 {
-            wait_for(lock);
-        }
-        work();
-        if kernel.is_atomic() {
-            lock.store(0, Release);
-        }
     }
 
     /// `None` if a block is not wholly in the window.
@@ -258,7 +224,7 @@ impl Reach<'_> {
         let (memory, blocks) = (self.memory, (0..blocks.count()).map(block));
         match memory.accelerator.get() {
             None => memory.apply(kernel, blocks, data, fetched, library),
-            Some(&gpu) => memory.exclusively(kernel, || {
+            Some(&gpu) => memory.locks().accumulate(kernel.is_atomic(), || {
                 device_memory::apply((kernel, gpu), blocks, (data, fetched), library)
             }),
         }
@@ -267,12 +233,4 @@ impl Reach<'_> {
 
 fn page_size() -> usize {
     engine::page_size() as usize
-}
-
-#[cold]
-fn wait_for(lock: &AtomicU64) {
-    let mut spins = 0..SPINS;
-    while lock.load(Relaxed) != 0 || lock.swap(1, Acquire) != 0 {
-        if spins.next().is_some() { std::hint::spin_loop() } else { std::thread::yield_now() }
-    }
 }

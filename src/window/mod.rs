@@ -14,6 +14,7 @@ mod epoch;
 mod error;
 mod exposure;
 mod kernel;
+mod locks;
 mod memory;
 mod origin;
 mod passive;

@@ -4,8 +4,8 @@ use super::error::{Error, Result};
 use super::origin::{Locked, Window};
 use super::settle::Level;
 use super::target::{Gate, Target};
+use crate::mem::ordering;
 use crate::proto::wire::window::Lock;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::thread;
 
 impl Window {
@@ -87,8 +87,10 @@ impl Window {
             }
             Ok(Some(locked.count_quick_call()))
         })?;
-        let Some(count) = count else { return self.settle(rank, level) };
-        fence(SeqCst);
+        let Some(count) = count else {
+            return self.settle(rank, level).inspect(|()| ordering::complete_if_weak());
+        };
+        ordering::complete();
         self.keep_moving(count);
         Ok(())
     }
@@ -101,9 +103,7 @@ impl Window {
                 active.filter(|&rank| !locked.state.targets[rank].is_settled(level)).collect();
             Ok((unsettled, locked.count_quick_call()))
         })?;
-        if level == Level::Remote {
-            fence(SeqCst);
-        }
+        level.order();
         if !unsettled.is_empty() {
             return self.settle_all(&unsettled, level);
         }
@@ -114,12 +114,13 @@ impl Window {
     /// Waits until the operations on a rank have let go of their buffers, in any kind of epoch.
     pub fn complete_locally(&self, rank: usize) -> Result {
         let is_used = self.locked(|locked| locked.in_epoch(rank).is_some());
+        ordering::observe();
         if is_used { self.settle(rank, Level::Local) } else { Ok(()) }
     }
 
     pub fn sync(&self) {
         self.keep_moving(self.locked(|locked| locked.count_quick_call()));
-        fence(SeqCst);
+        ordering::complete();
     }
 }
 

@@ -4,7 +4,7 @@ use super::error::Result;
 use super::origin::{Locked, Window};
 use super::target::{Gate, Target};
 use crate::engine::Context;
-use std::sync::atomic::{Ordering::SeqCst, fence};
+use crate::mem::ordering;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
@@ -14,6 +14,14 @@ pub enum Level {
     Remote,
     /// That, and its lock is released.
     Unlocked,
+}
+
+impl Level {
+    /// Brings the CPU's own accesses to mapped targets to this level.
+    #[inline(always)]
+    pub fn order(self) {
+        if self == Self::Local { ordering::observe() } else { ordering::complete() }
+    }
 }
 
 impl Target {
@@ -53,9 +61,12 @@ impl Target {
     #[inline(always)]
     pub fn close(&mut self) {
         match (self.gate, self.lock, &self.memory) {
-            (Gate::Open, Some(lock), Some(memory)) => memory.unlock(lock),
+            (Gate::Open, Some(lock), Some(memory)) => {
+                memory.unlock(lock);
+                ordering::complete_if_weak()
+            }
             // Later loads must not overtake its stores. With locks, taking the next sees to that.
-            (_, None, Some(_)) => fence(SeqCst),
+            (_, None, Some(_)) => ordering::complete(),
             _ => {}
         }
         self.end_epoch();

@@ -10,7 +10,6 @@ use super::target::{Awaited, Gate};
 use crate::engine::{Context, SendMode};
 use crate::mem::{Lent, LentMut, Strided};
 use crate::proto::wire::window::{self as wire, Lock};
-use std::sync::atomic::{Ordering::SeqCst, fence};
 
 /// `size` contiguous bytes of a target. `from` and `into` are empty unless the kernel needs them.
 pub struct Short {
@@ -117,9 +116,7 @@ impl Window {
         ) else {
             return false;
         };
-        if level == Level::Remote {
-            fence(SeqCst);
-        }
+        level.order();
         self.keep_moving(count);
         true
     }

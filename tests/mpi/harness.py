@@ -14,15 +14,17 @@ from typing import TypedDict, Unpack
 import pytest
 
 from rig import CONDA, HOSTS, OWN, Btl, Fabric, Host, Job, Result
+from rig.hosts import GIVEN
 from rig.job import Settings
 
 PROGRAMS = Path(__file__).parent / "programs"
 UNDER_TEST = Btl(os.environ.get("TEST_BTL", Btl.OURS))
 PLUGIN_UNDER_TEST = UNDER_TEST in (Btl.OURS, Btl.UCTRS)
 
-MAIN_HOSTS = (OWN, CONDA)
-ALL_HOSTS = tuple(HOSTS.values())
-WITH_5_0 = tuple(host for host in MAIN_HOSTS if host.series == "5.0")
+MAIN_HOSTS = (GIVEN,) if GIVEN else (OWN, CONDA)
+ALL_HOSTS = (GIVEN,) if GIVEN else tuple(HOSTS.values())
+WITH_5_0 = tuple(host for host in MAIN_HOSTS if host.series != "4.1")
+"""And later."""
 MAIN_FABRICS = (Fabric.SHM, Fabric.TCP, Fabric.TWO_HOSTS)
 ONE_HOST = (Fabric.SHM, Fabric.TCP)
 NICS = (Fabric.DC, Fabric.RC)
@@ -71,7 +73,7 @@ class Site:
 
     @property
     def ring_path(self) -> str:
-        return self.rings or RING_PATHS[self.host.series == "5.0"]
+        return self.rings or RING_PATHS[self.host.series != "4.1"]
 
     @property
     def lane(self) -> str:

@@ -10,6 +10,7 @@ from tests.mpi.harness import (
     MAIN_FABRICS,
     NICS,
     ONE_HOST,
+    WITH_5_0,
     Site,
     assert_said,
     assert_stopped,
@@ -68,14 +69,14 @@ def test_a_nic_writes_into_the_banks(site: Site) -> None:
     site.passes(line, "native_puts collective_messages", mca=mca)
 
 
-@on([Fabric.TWO_HOSTS], [CONDA])
+@on([Fabric.TWO_HOSTS], WITH_5_0)
 def test_han_gets_no_broadcast(site: Site) -> None:
     mca = {**ON, "coll_uct_communicators": 0}
     result = site.passes("collectives broadcast", "", mca=mca)
     assert result.counts[0]["collectives"] == 4 * 13, str(result)
 
 
-@on(MAIN_FABRICS, [CONDA])
+@on(MAIN_FABRICS, WITH_5_0)
 def test_communicators_of_sessions(site: Site) -> None:
     site.passes("5.0/sessions in_turn:1", "collectives", ranks=2, mca=ON)
     site.passes("5.0/sessions root_leaves", "collectives", ranks=2, mca=ON)

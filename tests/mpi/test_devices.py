@@ -1,4 +1,4 @@
-"""Nodes with many simulated NICs, some of them slow, far or broken, and other jobs on their fabric."""
+"""Nodes with many simulated NICs, some slow, far or broken, and other jobs on their fabric."""
 
 from pathlib import Path
 
@@ -37,7 +37,8 @@ def test_ranks_spread_over_the_fast_near_devices(site: Site) -> None:
     env = {"NIC_DEVICES": 6, "NIC_SLOW": 0b000001, "NIC_FAR": 0b001110}
     result = site.passes("messages scale=5 ordering", ranks=4, env=env)
     *others, first, second = by_device(result, "frames")[:6]
-    assert not any(others) and min(first, second) > (first + second) / 4, str(result)
+    assert not any(others), str(result)
+    assert min(first, second) > (first + second) / 4, str(result)
 
 
 @on([Fabric.DC])

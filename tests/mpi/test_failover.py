@@ -1,4 +1,4 @@
-"""A rail dies in mid-job, at a seeded moment. `mix` checks every message and operation against a model.
+"""A rail dies in mid-job, at a seeded moment. `mix` checks all traffic against a model.
 
 CUTS is the number of cuts on the NIC, and of those on TCP. `make test-failover` makes 200 of each.
 """
@@ -34,7 +34,9 @@ YIELDING = {"mpi_yield_when_idle": 1}
 
 def each_cut(*fabrics: Fabric) -> pytest.MarkDecorator:
     """Each host in turn has two seeds, one for each stack."""
-    sites = [Site(MAIN_HOSTS[n // 2 % 2], fabrics[n % len(fabrics)]) for n in range(CUTS)]
+    sites = [
+        Site(MAIN_HOSTS[n // 2 % len(MAIN_HOSTS)], fabrics[n % len(fabrics)]) for n in range(CUTS)
+    ]
     return pytest.mark.parametrize(("site", "seed"), [(s, n) for n, s in enumerate(sites)], ids=str)
 
 
@@ -82,7 +84,8 @@ def test_a_tcp_interface_is_cut(site: Site, seed: int) -> None:
         ]
     )
     sent = f"/sys/class/net/{interface}/statistics/tx_bytes"
-    wait = f"until read n <{sent}; [ $n -gt {choose.randrange(50_000, 400_000)} ]; do sleep 0.002; done"
+    moment = choose.randrange(50_000, 400_000)
+    wait = f"until read n <{sent}; [ $n -gt {moment} ]; do sleep 0.002; done"
     set_up = f"[ $HOST_NUMBER != {host} ] || ({wait}; {cut}) >/dev/null 2>&1 &"
     mca: Settings = {
         **YIELDING,

@@ -37,7 +37,7 @@ def everywhere(*cases: str) -> str:
 def compared(host: Host) -> str:
     """The cases that spml/ucx passes. 4.1.4's gets bitwise atomics and 32-bit swaps wrong."""
     transfers = ("put", "put_nbi", "get", "get_nbi", "many", "put_to_all")
-    atomics = ("counters", "locks", *(("atomics", "narrow") if host.series == "5.0" else ()))
+    atomics = ("counters", "locks", *(("atomics", "narrow") if host.series != "4.1" else ()))
     return everywhere(*transfers, *atomics, "waits", "collectives", "with_mpi")
 
 
@@ -45,7 +45,7 @@ def beyond_ucx(host: Host) -> str:
     """The rest. On spml/ucx a fence may not order the two kinds of memory, a loop of tests makes
     no progress, two PEs that wait on contexts of their own hang, and non-blocking atomics are
     missing."""
-    own = ("signals", "atomics_nbi") if host.series == "5.0" else ("atomics", "narrow")
+    own = ("signals", "atomics_nbi") if host.series != "4.1" else ("atomics", "narrow")
     return everywhere("fence", "tests", "lock_tests", "contexts", "unattended", *own) + " polling"
 
 

@@ -24,7 +24,7 @@ OF_THE_BUILD = ("flags", "accelerator_", "cuda_")
 def described(host: Host, kind: str, framework: str = "btl") -> dict[str, dict[str, str]]:
     """The fields of each parameter or performance variable, by name."""
     stub = {"LD_PRELOAD": str(host.plugin("libbtl_uct_preload.so"))}
-    loading = stub if (host.series, framework) == ("5.0", "btl") else component_path(host)
+    loading = stub if host.series != "4.1" and framework == "btl" else component_path(host)
     command = [
         str(host.tool("ompi_info")),
         "--param",

@@ -91,7 +91,7 @@ def test_every_call(site: Site) -> None:
 
 @on(hosts=ALL_HOSTS)
 def test_every_host(site: Site) -> None:
-    partitioned = "partitioned" if site.host.series == "5.0" else ""
+    partitioned = "partitioned" if site.host.series != "4.1" else ""
     line = f"calls scale=50 {CALLS} cancel_send:self shapes:self truncated:self file {partitioned}"
     passes(site, f"{line} intercommunicator wildcards:1")
 
@@ -188,7 +188,7 @@ def test_connect_and_accept(site: Site) -> None:
     passes(site, "calls connected", ranks=4)
 
 
-@on(MAIN_FABRICS, [host for host in ALL_HOSTS if host.series == "5.0"])
+@on(MAIN_FABRICS, [host for host in ALL_HOSTS if host.series != "4.1"])
 def test_sessions(site: Site) -> None:
     """5.0.3 crashes in a second session, under any pml."""
     passes(

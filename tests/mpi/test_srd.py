@@ -43,7 +43,8 @@ def test_flush_means_visible(site: Site, mca: Settings) -> None:
 @each_stack
 def test_random_mix(site: Site, mca: Settings) -> None:
     result = passes(site, "mix scale=30 mix:1,0.5", "native_puts served", mca, ranks=4)
-    assert result.total["native_atomics"] == 0 and result.nic["overtaken"] > 0, str(result)
+    assert result.total["native_atomics"] == 0, str(result)
+    assert result.nic["overtaken"] > 0, str(result)
 
 
 @on([Fabric.SRD])

@@ -3,13 +3,13 @@
 import pytest
 
 from rig import CONDA, CONDA_503, DEBIAN13, Btl, Fabric
-from tests.mpi.harness import MAIN_FABRICS, Site, assert_stopped, on
+from tests.mpi.harness import MAIN_FABRICS, WITH_5_0, Site, assert_stopped, on
 from tests.mpi.test_openshmem import SPML
 
 EVERYTHING = "5.0/teams splits contexts collectives waits invalid"
 
 
-@on([*MAIN_FABRICS, Fabric.DC], [CONDA])
+@on([*MAIN_FABRICS, Fabric.DC], WITH_5_0)
 def test_everything(site: Site) -> None:
     ranks, sharing = {Fabric.SHM: (5, 5), Fabric.TCP: (3, 1)}.get(site.fabric, (4, 2))
     site.passes(f"{EVERYTHING} shared:{sharing}", "collectives puts atomics", ranks=ranks, mca=SPML)
@@ -21,14 +21,14 @@ def test_other_releases_need_no_other_setting(site: Site) -> None:
     site.passes(f"{EVERYTHING} shared:2", "collectives", btl=Btl.DEFAULT, mca=mca)
 
 
-@on([Fabric.TWO_HOSTS], [CONDA])
+@on([Fabric.TWO_HOSTS], WITH_5_0)
 def test_without_coll_uct(site: Site) -> None:
     mca = {**SPML, "coll_uct_priority": 0, "btl_uct_report": 1}
     result = site.passes(f"{EVERYTHING} shared:2", "puts", btl=Btl.CONTROL, mca=mca)
     assert not result.total["collectives"], str(result)
 
 
-@on([Fabric.TCP], [CONDA])
+@on([Fabric.TCP], WITH_5_0)
 def test_without_the_helper_every_wait_makes_progress(site: Site) -> None:
     site.passes("5.0/teams waits", "served", mca={**SPML, "btl_uct_async_progress": 0})
 

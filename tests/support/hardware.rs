@@ -16,6 +16,8 @@ pub const VERBS: &[&str] = &["rc_verbs", "ud_verbs"];
 pub const MLX5_WITHOUT_DC: &[&str] = &["rc_verbs", "rc_mlx5", "ud_verbs", "ud_mlx5"];
 pub const MLX5: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5"];
 
+type Change = fn(&mut Caps);
+
 pub fn caps(transport: &str) -> Caps {
     let up_to = |max| Sizes { min: 0, max };
     let basic = AtomicSet(1 << AtomicCode::Add as u32 | 1 << AtomicCode::CompareSwap as u32);
@@ -83,7 +85,7 @@ pub struct Node {
     pub offers: Vec<Offer>,
     pub local_rank: usize,
     /// How devices differ from the tables.
-    changes: Vec<(String, fn(&mut Caps))>,
+    changes: Vec<(String, Change)>,
 }
 
 impl Node {
@@ -119,7 +121,8 @@ impl Node {
         self.with_domain("ib", name, &format!("{name}:1"), transports)
     }
 
-    pub fn changing(mut self, domain: &str, change: fn(&mut Caps)) -> Self {
+    #[allow(dead_code, reason = "only tests/devices.rs uses it")]
+    pub fn changing(mut self, domain: &str, change: Change) -> Self {
         self.changes.push((domain.into(), change));
         self
     }

@@ -5,6 +5,9 @@
 
 #define SERIES_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 
+/* Whether a module must put its functions into the communicator, and take them out again. */
+#define SERIES_COLL_INSTALLS_ITSELF false
+
 /* Whether coll/han falls back by calling the communicator's collective again: see compat/coll_han.h. */
 #define SERIES_HAN_REENTERS true
 

@@ -4,6 +4,7 @@
 #include "osc/osc.h"
 
 /* 4.1 has no class for a rank that has failed. */
+#define SERIES_OSC_VERSION OMPI_OSC_BASE_VERSION_3_0_0
 #define SERIES_ERR_PROC_FAILED MPI_ERR_OTHER
 
 /* The alignment that a window's info asks for. */

@@ -5,6 +5,7 @@
 
 #include "ompi/mca/osc/base/base.h"
 
+#define SERIES_OSC_VERSION OMPI_OSC_BASE_VERSION_3_0_0
 #define SERIES_ERR_PROC_FAILED MPI_ERR_PROC_FAILED
 
 /* The alignment that a window's info asks for. */

@@ -3,6 +3,7 @@
 mod rcache;
 mod regions;
 mod shared_page;
+mod shown;
 
 pub use rcache::{NotRegistered, Rcache, note_unmapped};
 pub use regions::Regions;

@@ -27,14 +27,21 @@ pub struct CollPersistent {
     sequence: Mutex<Sequence>,
 }
 
+/// Unless both are null, the block of each rank is so many times a call's `len`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CollCounts {
+    pub narrow: *const c_int,
+    pub wide: *const usize,
+}
+
 #[repr(C)]
 pub struct CollCall {
     pub kind: Kind,
     pub root: c_int,
     /// The bytes of a broadcast or a reduction, and otherwise those of one rank's block.
     pub len: usize,
-    /// Unless it is null, the block of each rank is so many times `len`.
-    pub counts: *const c_int,
+    pub counts: CollCounts,
     /// Whether the input lies in the output.
     pub is_in_place: bool,
     /// For a reduction.
@@ -204,12 +211,19 @@ impl CollCall {
     #[inline]
     unsafe fn arguments(&self, team: &CollTeam) -> Call {
         let Self { kind, root, len, counts, is_in_place, element_size, .. } = *self;
+        let ranks = 0..team.team.ranks();
         // SAFETY: from the caller.
-        let counts = (!counts.is_null())
-            .then(|| unsafe { std::slice::from_raw_parts(counts, team.team.ranks()) });
-        let lens = counts.map(|counts| counts.iter().map(|&count| count as usize * len).collect());
+        let count = |rank| unsafe {
+            if counts.wide.is_null() {
+                *counts.narrow.add(rank) as usize
+            } else {
+                *counts.wide.add(rank)
+            }
+        };
+        let has_counts = !(counts.narrow.is_null() && counts.wide.is_null());
+        let lens = has_counts.then(|| ranks.map(|rank| count(rank) * len).collect());
         // With counts, `len` is that of a type, which ranks may choose differently.
-        let len = if counts.is_some() { 0 } else { len };
+        let len = if has_counts { 0 } else { len };
         Call { kind, root: root as usize, len, lens, element: element_size.max(1), is_in_place }
     }
 }

@@ -33,7 +33,7 @@ thread_local! {
 /// Whether this operation is to complete at once, fetching 0.
 #[inline(always)]
 pub fn grants(defects: Defects, endpoint: usize, address: u64, operation: &Operation) -> bool {
-    cfg!(not(feature = "ompi-5-0"))
+    cfg!(not(any(feature = "ompi-5-0", feature = "ompi-6-0")))
         && defects.region_list_deadlock
         && !matches!(operation, Operation::Put(_))
         && follow(endpoint, address, operation)

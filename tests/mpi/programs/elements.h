@@ -58,7 +58,7 @@ INTEGER(int8_t) INTEGER(int16_t) INTEGER(int32_t) INTEGER(int64_t)
 INTEGER(uint8_t) INTEGER(uint16_t) INTEGER(uint32_t) INTEGER(uint64_t)
 FUNCTIONS(boolean, bool, r & 1, LOGICAL)
 FUNCTIONS(logical, int32_t, r & 1, LOGICAL)
-REAL(float, float) REAL(double, double) REAL(long_double, long double) REAL(quad, __float128)
+REAL(float, float) REAL(double, double) REAL(long_double, long double) REAL(quad, _Float128)
 COMPLEX(float_complex, float complex) COMPLEX(double_complex, double complex)
 COMPLEX(long_complex, long double complex)
 PAIR(two_int, int, int) PAIR(short_int, short, int) PAIR(long_int, long, int)
@@ -91,7 +91,7 @@ static inline int predefined_elements(const struct element **found) {
         ELEMENT(f90_real, double, double, SUM, MAX, 0),
         ELEMENT(MPI_LONG_DOUBLE, long double, long_double, SUM, MAX, 1),
         /* Open MPI's bindings refuse to reduce it, but for MPI_Fetch_and_op. */
-        ELEMENT(MPI_REAL16, __float128, quad, SUM, MAX, 0),
+        ELEMENT(MPI_REAL16, _Float128, quad, SUM, MAX, 0),
         ELEMENT(MPI_C_FLOAT_COMPLEX, float complex, float_complex, SUM, PROD, 0),
         ELEMENT(MPI_COMPLEX, float complex, float_complex, SUM, PROD, 0),
         ELEMENT(MPI_C_DOUBLE_COMPLEX, double complex, double_complex, SUM, PROD, 0),

@@ -174,18 +174,18 @@ CASE(collectives) {
     free_at(where, from), free_at(where, into);
 }
 
-/* For the benchmark: prints half the round trip of so many bytes, in seconds. */
+/* For the benchmark: prints half the round trip in microseconds. The argument is a place and a size, such as d8. */
 CASE(round_trips) {
-    int size = atoi(argument), rounds = size < 65536 ? 2000 : 200;
-    uint8_t *buffer = allocate_at('d', size);
+    int size = atoi(argument + 1), rounds = size < 65536 ? 2000 : 200;
+    uint8_t *buffer = allocate_at(argument[0], size);
     double start = 0;
     for (int i = -rounds / 10; i < 2 * rounds; i++) {
         if (i == 0) start = now();
         if (leads() == (i & 1)) MPI_Send(buffer, size, MPI_BYTE, partner(), 0, WORLD);
         else MPI_Recv(buffer, size, MPI_BYTE, partner(), 0, WORLD, MPI_STATUS_IGNORE);
     }
-    if (rank == 0) printf("seconds %d %g\n", size, (now() - start) / (2 * rounds));
-    free_at('d', buffer);
+    if (rank == 0) printf("took %s %g\n", argument, (now() - start) * 1e6 / (2 * rounds));
+    free_at(argument[0], buffer);
 }
 
 int main(int argc, char **argv) {

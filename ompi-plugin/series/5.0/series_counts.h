@@ -1,0 +1,1 @@
+#include "series/4.1/series_counts.h"

@@ -1,0 +1,1 @@
+#include "series/5.0/accelerator.c"
