@@ -14,6 +14,7 @@ SERIES := 4.1 5.0
 OUTPUT := $(or $(CROSS_OUTPUT),target)
 PLUGIN = $(OUTPUT)/plugin/$(OMPI)
 DIST := target/dist
+CROSSES := $(filter x86_64,$(shell uname -m))
 NEED := CARGO='$(CARGO)' MPICC='$(MPICC)' scripts/install-host
 OLD_RUST = $(BTL_UCT_CACHE)/rust-$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 FUZZ = PATH='$(BTL_UCT_CACHE)/cargo/bin':"$$PATH" $(CARGO) fuzz
@@ -36,7 +37,7 @@ MAKEFLAGS += --no-print-directory
 .DEFAULT_GOAL := plugin
 # The series share cargo's output file, and MPI jobs need the cores to themselves.
 .NOTPARALLEL:
-.PHONY: help demo plugin plugins command install uninstall deb rpm dist test test-all lint test-mpi test-failover test-arm test-gpu test-verbs \
+.PHONY: help demo plugin plugins command install uninstall deb rpm arm dist test test-all lint test-mpi test-failover test-arm test-gpu test-verbs \
 	conformance soak bench race asan schedules loom fuzz old-rust header clean toolchain mpi own hosts checkers
 
 help: ## List the targets
@@ -71,21 +72,24 @@ rpm: plugins command ## Build an RPM for both series in target/dist
 	@$(NEED) rpm
 	@scripts/build-rpm $(DIST)
 
-dist: plugins command ## Build a tarball for both series in target/dist, and on x86-64 one for aarch64 too
+arm: ## On x86-64, build both plugins and the command for aarch64, in target/aarch64
+	@$(if $(CROSSES),scripts/for-arm make plugins command)
+
+dist: plugins command arm ## Build a tarball for both series in target/dist, and on x86-64 one for aarch64 too
 	@scripts/build-tarball $(DIST)
-	@[ "$${CROSS_ARCH:-$$(uname -m)}" != x86_64 ] || scripts/for-arm make dist DIST='$(DIST)'
+	@$(if $(CROSSES),scripts/for-arm scripts/build-tarball $(DIST))
 
 test: toolchain own plugin ## Test on this machine's own Open MPI, in about 10 minutes
 	$(CARGO) test --locked --workspace
 	$(PYTHON) -m pytest tests/mpi tests/connectx --hosts own
 
 test-all: test hosts plugins command ## The same, then every other host and tool: all that CI tests
-	@$(NEED) guest suites pypi rpm slurm
+	@$(NEED) guest suites pypi rpm slurm arm
+	scripts/meanwhile '$(MAKE) arm' $(PYTHON) -m tests.conformance --quick
 	scripts/meanwhile '$(MAKE) old-rust checkers PORTABLE=' $(PYTHON) -m pytest --hosts others
 	$(PYTHON) -m pytest tests/verbs -m short
-	$(PYTHON) -m tests.conformance --quick
+	$(PYTHON) -m pytest tests/arm -m short
 	$(PYTHON) -m pytest tests/asan
-	$(MAKE) test-arm SHORT=yes
 	$(MAKE) race loom fuzz FUZZ_SECONDS=10 PORTABLE=
 
 lint: toolchain ## Check the Rust, C, shell and Python
@@ -105,11 +109,11 @@ test-mpi: hosts plugins ## Run tests/mpi on every host
 test-failover: hosts plugins ## Cut a NIC 200 times, and a TCP interface as often
 	CUTS=200 $(PYTHON) -m pytest tests/mpi/test_failover.py
 
-test-arm: own ## Run the Rust tests, and MPI and OpenSHMEM programs, for aarch64 under qemu-user; SHORT=yes
+test-arm: own ## Run the Rust tests, and MPI and OpenSHMEM programs, for aarch64 under qemu-user
 	@$(NEED) arm
 	scripts/for-arm make plugin OMPI=4.1
-	$(if $(SHORT),,scripts/for-arm cargo test --locked --workspace)
-	$(PYTHON) -m pytest tests/arm $(if $(SHORT),-m short)
+	scripts/for-arm cargo test --locked --workspace
+	$(PYTHON) -m pytest tests/arm
 
 test-gpu: toolchain ## Run the device programs on a real GPU, and time them; TEST_OMPI=PREFIX of a 5.0 with CUDA or ROCm
 	@$(NEED) venv

@@ -141,7 +141,9 @@ def at_prefix(prefix: Path, launcher: Path | None = None) -> Host:
     numbers = re.findall(r"#define OMPI_M(?:AJ|IN)OR_VERSION (\d+)", text)
     if len(numbers) != 2:
         raise RigError(f"{prefix} is not the prefix of an Open MPI: {header} gives no version")
-    return Host("given", ".".join(numbers), prefix, prefix / "lib" / "openmpi", launcher=launcher)
+    # 4.1 lacks what replaces the calls that 6.0 deprecates, so the programs keep them.
+    cflags, components = ("-Wno-deprecated-declarations",), prefix / "lib" / "openmpi"
+    return Host("given", ".".join(numbers), prefix, components, cflags=cflags, launcher=launcher)
 
 
 def _named(variable: str) -> Path | None:

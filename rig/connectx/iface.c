@@ -206,6 +206,9 @@ static ucs_status_t query(uct_iface_h any, uct_iface_attr_t *attr)
         attr->cap.atomic32.fop_flags = attr->cap.atomic64.fop_flags = 0;
         attr->cap.put.max_bcopy = attr->cap.get.max_bcopy = 4096;
     }
+    if (knob("NIC_COPIED_GETS", 0)) {
+        attr->cap.flags &= ~UCT_IFACE_FLAG_GET_ZCOPY;
+    }
     if (knob("NIC_READ_ONLY", 0)) {
         attr->cap.flags &= ~(UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY);
     }

@@ -14,6 +14,7 @@
  *   NIC_SEED       for delays and refusals (1)
  *   NIC_WEAK_FENCE if 1, a fence holds nothing back unless DDP_ENABLE is n, as in UCX 1.18 to 1.21
  *   NIC_READ_ONLY  if 1, there are no puts, as on the first EFA devices
+ *   NIC_COPIED_GETS  if 1, no get is zero-copy
  *   NIC_GPU        if 1, it registers the memory of the tests' stand-in for a GPU
  *   NIC_MODULES    if 1, UCT also lists xpmem and knem, whose devices refuse to open, and rc_gda, which must not be
  *   NIC_RECORD     a file that gets the first frames which the job sends, and NIC_REPLAY one whose frames it receives

@@ -39,7 +39,7 @@ impl Locks {
     /// Holds the accumulate lock during `work`, if that `is_atomic`.
     #[inline(always)]
     pub fn accumulate(&self, is_atomic: bool, work: impl FnOnce()) {
-        if is_atomic && self.accumulate.swap(1, Acquire) != 0 {
+        if is_atomic && !take(&self.accumulate) {
             wait_for(&self.accumulate);
         }
         work();
@@ -49,10 +49,15 @@ impl Locks {
     }
 }
 
+#[inline(always)]
+fn take(lock: &AtomicU64) -> bool {
+    lock.compare_exchange(0, 1, Acquire, Relaxed).is_ok()
+}
+
 #[cold]
 fn wait_for(lock: &AtomicU64) {
     let mut spins = 0..SPINS;
-    while lock.load(Relaxed) != 0 || lock.swap(1, Acquire) != 0 {
+    while lock.load(Relaxed) != 0 || !take(lock) {
         if spins.next().is_some() { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
 }

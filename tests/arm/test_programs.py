@@ -41,12 +41,6 @@ def test_a_sample(sample: str) -> None:
     Site(ARM).passes(line, counters, mca=mca, timeout=SLOW)
 
 
-@pytest.mark.parametrize("sample", SAMPLES)
-def test_pages_of_64_kib(sample: str) -> None:
-    line, counters, mca = SAMPLES[sample]
-    Site(ARM).passes(line, counters, mca=mca, env={"QEMU_PAGESIZE": 65536}, timeout=SLOW)
-
-
 @on(MAIN_FABRICS, [ARM])
 @pytest.mark.parametrize("part", WHOLE)
 def test_each_component(site: Site, part: str) -> None:

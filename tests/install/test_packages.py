@@ -2,11 +2,13 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from rig import CACHE, CONDA, DEBIAN12, DEBIAN13, Host
+from rig.arm import ARM
 from tests.install.user import (
     ACROSS,
     MPIRUN,
@@ -23,6 +25,7 @@ from tests.install.user import (
     clone,
     make,
 )
+from tests.mpi.harness import Site
 
 DEBIAN13_STUB = "/usr/lib/x86_64-linux-gnu/openmpi/lib/openmpi40/libbtl_uct_preload.so"
 DEFAULT_PATH = "OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT PMIX_MCA_mca_base_component_path=:"
@@ -107,7 +110,7 @@ def test_rpm(host: Host, packages: Path, tmp_path: Path) -> None:
 
 @pytest.fixture(scope="module")
 def unpacked(packages: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    (tarball,), folder = packages.glob("*.tar.gz"), tmp_path_factory.mktemp("opt")
+    (tarball,), folder = packages.glob("*-x86_64.tar.gz"), tmp_path_factory.mktemp("opt")
     subprocess.run(["tar", "-xf", tarball, "-C", folder], check=True)
     (tree,) = folder.iterdir()
     assert_stripped(tree / "lib" / "btl-uct", "4.1", "5.0")
@@ -136,6 +139,16 @@ def test_the_module_makes_it_the_default(host: Host, unpacked: Path, tmp_path: P
     user.writes_parameters("pml = ucx\n")
     script = f"{load_module(unpacked, user)}\nbtl-uct --version; {ACROSS} -x {REPORT} ./app"
     assert_ran_on_the_stack(user.tries(script, Cluster.TWO_HOSTS))
+
+
+def test_the_tarball_for_arm_runs_a_job(packages: Path, tmp_path: Path) -> None:
+    (tarball,) = packages.glob("*-aarch64.tar.gz")
+    subprocess.run(["tar", "-xf", tarball, "-C", tmp_path], check=True)
+    (tree,) = tmp_path.iterdir()
+    assert_documented(tree)
+    Site(replace(ARM, plugins=tree / "lib" / "btl-uct")).passes("hello messages window")
+    command = ["qemu-aarch64", "-L", f"{CACHE}/debian12-arm", f"{tree}/bin/btl-uct", "--version"]
+    assert subprocess.check_output(command, text=True).split() == tree.name.rsplit("-", 1)
 
 
 def test_the_tarball_runs_on_glibc_2_28(unpacked: Path, tmp_path: Path) -> None:

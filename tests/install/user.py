@@ -53,8 +53,8 @@ def clone(folder: Path) -> Path:
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    shutil.copytree(ROOT / "target" / "plugin", folder / "target" / "plugin")
-    shutil.copytree(ROOT / "target" / "command", folder / "target" / "command")
+    for built in ("plugin", "command", "aarch64/plugin", "aarch64/command"):
+        shutil.copytree(ROOT / "target" / built, folder / "target" / built)
     return folder
 
 
@@ -124,7 +124,7 @@ def as_user_of(*hosts: Host) -> pytest.MarkDecorator:
 
 def make(project: Path, *words: str) -> str:
     """A make command that takes the plugins as already built."""
-    built = ["-o", "toolchain", "-o", "plugin", "-o", "plugins", "-o", "command"]
+    built = ["-o", "toolchain", "-o", "plugin", "-o", "plugins", "-o", "command", "-o", "arm"]
     return shlex.join(["./make", "-C", str(project), *built, *words])
 
 

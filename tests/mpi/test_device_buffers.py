@@ -48,3 +48,8 @@ def test_a_nic_moves_device_memory_itself(site: Site, mca: Settings) -> None:
     line = line_of("messages", "one_sided", "accumulates")
     result = site.passes(line, "device_registrations", ranks=2, mca=mca, env={"NIC_GPU": 1})
     assert result.nic["gpu_bytes"] > 16 << 20, str(result)
+
+
+@on([Fabric.DC], WITH_5_0)
+def test_such_a_nic_lets_osc_rdma_make_a_window_on_the_device(site: Site) -> None:
+    site.passes(line_of("one_sided"), "device_registrations", ranks=2, env={"NIC_GPU": 1})

@@ -17,7 +17,6 @@ from tests.mpi.harness import (
     NO_REPORT,
     Site,
     assert_counted,
-    assert_passed,
     assert_said,
     assert_stopped,
     on,
@@ -50,13 +49,9 @@ def assert_failed_over(result: Result, lane: str) -> None:
 def cut_nic(site: Site, seed: int, mca: Settings, devices: int, cut: int, after: int) -> Result:
     env = {"NIC_SEED": seed, "NIC_DEVICES": devices, "NIC_CUT": cut, "NIC_CUT_AFTER": after}
     line = f"mix scale=30 mix:{seed},0.2"
-    result = site.run(line, mca={**YIELDING, **mca}, env={**IMPATIENT_NIC, **env})
-    # Only there can a get be beyond help, if the cut meets one.
-    if site.fabric is Fabric.SRD and result.status != 0:
-        assert_stopped(result, "srd does not say when it has stopped writing to the buffer")
-        return result
-    assert_passed(result, line)
-    assert_counted(result, "puts gets")
+    # On srd a cut that meets a zero-copy get is an error, which has a test of its own.
+    env["NIC_COPIED_GETS"] = int(site.fabric is Fabric.SRD)
+    result = site.passes(line, "puts gets", mca={**YIELDING, **mca}, env={**IMPATIENT_NIC, **env})
     assert_failed_over(result, r"\w+/mlx5_.:1")
     return result
 
@@ -126,6 +121,13 @@ def test_a_put_that_lingers_cannot_land(site: Site) -> None:
     env |= {"NIC_CUT": 1, "NIC_CUT_AFTER": 2000}
     result = site.passes("faults overwritten", "redone", mca=STACKS[0], env=env)
     assert (result.nic["late_writes"], result.nic["refused_late_writes"] > 0) == (0, True)
+
+
+@on([Fabric.SRD])
+def test_a_get_that_srd_may_still_finish_is_an_error(site: Site) -> None:
+    env: Settings = {**IMPATIENT_NIC, "CUT_LINK": "touch /run/nic/mlx5_0.down"}
+    result = site.run("faults cut_long_get", mca=NO_REPORT, env=env, ranks=2, timeout=20)
+    assert_stopped(result, "srd does not say when it has stopped writing to the buffer")
 
 
 @on([Fabric.DC])

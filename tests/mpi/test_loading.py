@@ -54,7 +54,7 @@ def test_under_a_shell_wrapper(site: Site, btl: Btl) -> None:
 @on()
 @pytest.mark.parametrize("btl", [Btl.OURS, Btl.UCTRS])
 def test_under_python(site: Site, btl: Btl) -> None:
-    library = next(site.host.prefix.glob("lib/**/libmpi.so.40"))
+    library = next(site.host.prefix.glob("lib/**/libmpi.so.*"))
     site.passes("hello", wrapper=[sys.executable, "-c", PYTHON_PROGRAM, library], btl=btl)
 
 

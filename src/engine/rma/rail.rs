@@ -170,7 +170,10 @@ impl Rail {
             Posting::Short(job, key) => self.outcomes.recover(job, mishap(&key)),
             Posting::Part(part) => {
                 let mut mishap = mishap(&part.key);
-                mishap.may_still_land = self.endpoint.caps().is_srd && part.memory.is_some();
+                let caps = self.endpoint.caps();
+                let is_zcopy =
+                    part.memory.is_some() && caps.get_zcopy.admits(part.operation.extent());
+                mishap.may_still_land = caps.is_srd && is_zcopy;
                 part.whole.note(mishap)
             }
         }

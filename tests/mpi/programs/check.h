@@ -89,6 +89,13 @@ static inline int scaled(int count) {
 static inline int partner(void) { return (rank + ranks / 2) % ranks; }
 static inline bool leads(void) { return rank < ranks / 2; }
 
+/* An Open MPI without Fortran gives most of its types no size, and reduces none. */
+static inline bool has_type(MPI_Datatype type) {
+    int integer, size;
+    MPI_Type_size(MPI_INTEGER, &integer), MPI_Type_size(type, &size);
+    return integer > 0 || (size > 0 && type != MPI_2REAL && type != MPI_2DOUBLE_PRECISION);
+}
+
 /* Patterns */
 
 enum { GUARD = 0xA5, WIPED = 0x5A, MARGIN = 64 };

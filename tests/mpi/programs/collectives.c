@@ -95,7 +95,9 @@ CASE(reductions) {
     REDUCE_AS(int8_t, MPI_INT8_T) REDUCE_AS(uint8_t, MPI_UINT8_T) REDUCE_AS(short, MPI_SHORT)
     REDUCE_AS(uint16_t, MPI_UINT16_T) REDUCE_AS(int, MPI_INT) REDUCE_AS(unsigned, MPI_UNSIGNED)
     REDUCE_AS(long, MPI_LONG) REDUCE_AS(unsigned long, MPI_UNSIGNED_LONG) REDUCE_AS(float, MPI_FLOAT)
-    REDUCE_AS(double, MPI_DOUBLE) REDUCE_AS(int, MPI_INTEGER) REDUCE_AS(double, MPI_DOUBLE_PRECISION)
+    REDUCE_AS(double, MPI_DOUBLE)
+    if (!has_type(MPI_INTEGER)) return;
+    REDUCE_AS(int, MPI_INTEGER) REDUCE_AS(double, MPI_DOUBLE_PRECISION)
 }
 
 /* Every operation on a type of each other kind, against Open MPI's own arithmetic. The values keep it exact. */

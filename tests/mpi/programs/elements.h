@@ -72,8 +72,8 @@ static inline int predefined_elements(const struct element **found) {
 #define OTHER_INTEGER(mpi, T) ELEMENT(mpi, T, T, SUM, MAX, 0), ELEMENT(mpi, T, T, BAND, BXOR, 0)
 #define OF_PAIR(mpi, name, wide) ELEMENT(mpi, struct name, name, MINLOC, MAXLOC, wide)
     static struct element all[64];
-    MPI_Datatype f90_real, f90_integer;
-    MPI_Type_create_f90_real(15, 300, &f90_real), MPI_Type_create_f90_integer(4, &f90_integer);
+    MPI_Datatype f90_real = MPI_REAL, f90_integer = MPI_INTEGER;
+    if (has_type(MPI_REAL)) MPI_Type_create_f90_real(15, 300, &f90_real), MPI_Type_create_f90_integer(4, &f90_integer);
     const struct element list[] = {
         C_INTEGER(MPI_SIGNED_CHAR, int8_t), C_INTEGER(MPI_SHORT, int16_t), C_INTEGER(MPI_INT, int32_t),
         C_INTEGER(MPI_LONG, int64_t), C_INTEGER(MPI_LONG_LONG, int64_t), C_INTEGER(MPI_UNSIGNED_CHAR, uint8_t),
@@ -102,8 +102,11 @@ static inline int predefined_elements(const struct element **found) {
         OF_PAIR(MPI_DOUBLE_INT, double_int, 0), OF_PAIR(MPI_LONG_DOUBLE_INT, long_double_int, 1),
         OF_PAIR(MPI_2REAL, two_real, 0), OF_PAIR(MPI_2DOUBLE_PRECISION, two_double, 0),
     };
-    *found = memcpy(all, list, sizeof list);
-    return COUNT(list);
+    int count = 0;
+    for (int i = 0; i < COUNT(list); i++)
+        if (has_type(list[i].type)) all[count++] = list[i];
+    *found = all;
+    return count;
 }
 
 /* Fills memory with elements, and the bytes between them with `GUARD`. */
@@ -116,7 +119,7 @@ static inline void draw_elements(const struct element *e, uint8_t *bytes, size_t
 static inline long first_difference(const struct element *e, const uint8_t *a, const uint8_t *b, size_t count) {
     for (size_t at = 0; at < count * e->extent; at++) {
         size_t within = at % e->extent;
-        if (a[at] != b[at] && !(within < 16u * e->long_doubles && within % 16 >= 10)) return at / e->extent;
+        if (a[at] != b[at] && !(__LDBL_MANT_DIG__ == 64 && within < 16u * e->long_doubles && within % 16 >= 10)) return at / e->extent;
     }
     return -1;
 }

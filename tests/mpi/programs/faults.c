@@ -51,9 +51,25 @@ CASE(killed) {
 CASE(cut) {
     struct window w = acquainted();
     const char *command = getenv("CUT_LINK");
+    /* Rank 1 must have nothing under way, or it would notice first. */
+    for (double end = now() + 0.1; now() < end;) MPI_Iprobe(0, 1, WORLD, &(int){0}, MPI_STATUS_IGNORE);
     CHECK(command && system(command) == 0, "$CUT_LINK failed");
     pause_for(0.3);
     if (rank == 0) in_vain(&w, argument);
+    MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Rank 0 cuts the link between two gets that are long enough to be zero-copy. */
+CASE(cut_long_get) {
+    static uint8_t bytes[MIB];
+    struct window w = open_window(CREATED, MIB, 0);
+    MPI_Win_lock_all(0, w.win);
+    for (int round = 0; rank == 0 && round < 2; round++) {
+        CHECK(round == 0 || system(getenv("CUT_LINK")) == 0, "$CUT_LINK failed");
+        get_bytes(&w, bytes, MIB, 1, 0);
+        MPI_Win_flush(1, w.win);
+    }
+    CHECK(rank == 1, "the get was reported done");
     MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
 }
 
@@ -193,7 +209,7 @@ CASE(no_locked_memory) {
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"killed", killed},
-        {"cut", cut},
+        {"cut", cut}, {"cut_long_get", cut_long_get},
         {"overwritten", overwritten},
         {"outage", outage},
         {"idle_outage", idle_outage},

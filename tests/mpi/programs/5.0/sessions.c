@@ -95,8 +95,12 @@ CASE(late_threads) {
     MPI_Barrier(WORLD);
     MPI_Comm comm = open_session(&session, "MPI_THREAD_MULTIPLE");
     for (int i = 0; i < THREADS; i++) MPI_Comm_dup(comm, &comms[i]), MPI_Barrier(comms[i]);
-    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, keep_exchanging, &comms[i]);
-    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    /* Open MPI 6.0 grants a later session only MPI_THREAD_SERIALIZED. */
+    int at_once = OMPI_MAJOR_VERSION < 6 ? THREADS : 1;
+    for (int first = 0; first < THREADS; first += at_once) {
+        for (int i = first; i < first + at_once; i++) pthread_create(&threads[i], NULL, keep_exchanging, &comms[i]);
+        for (int i = first; i < first + at_once; i++) pthread_join(threads[i], NULL);
+    }
     for (int i = 0; i < THREADS; i++) MPI_Comm_free(&comms[i]);
     close_session(&session, comm);
     MPI_Finalize();
