@@ -21,7 +21,7 @@ static const char *const TYPES[] = {
     [BTL_UCT_ELEMENT_UNSIGNED] = "byte character unsigned_char unsigned_short unsigned unsigned_long unsigned_long_long "
                                  "uint8_t uint16_t uint32_t uint64_t",
     [BTL_UCT_ELEMENT_FLOAT] = IF_HALF("short_float real2 ") "float double real dblprec real4 real8 real16",
-    [BTL_UCT_ELEMENT_LOGICAL] = "c_bool cxx_bool logical logical1 logical2 logical4 logical8",
+    [BTL_UCT_ELEMENT_LOGICAL] = "c_bool cxx_bool logical logical1 logical2 logical4 logical8 logical16",
     [BTL_UCT_ELEMENT_COMPLEX] = IF_HALF("c_short_float_complex cxx_sfltcplex complex4 ") "c_complex c_float_complex "
                                 "c_double_complex cxx_cplex cxx_dblcplex cplex dblcplex complex8 complex16 complex32",
     [BTL_UCT_ELEMENT_LONG_DOUBLE] = "long_double",

@@ -27,13 +27,13 @@ def test_messages_to_and_from_a_device(site: Site, mca: Settings) -> None:
 
 @everywhere
 def test_osc_rdma_with_a_device_buffer(site: Site) -> None:
-    site.passes(line_of("one_sided", places=("dh",)), "puts gets staged_bytes")
+    site.passes(line_of("one_sided", "flood", places=("dh",)), "puts gets staged_bytes")
 
 
 @everywhere
 def test_osc_uct_with_buffers_and_windows_on_a_device(site: Site) -> None:
     line = line_of("one_sided", "strided_one_sided", "accumulates", places=(*PLACES, "ddy"))
-    site.passes(line, "windows staged_bytes", mca=OSC)
+    site.passes(f"{line} accumulates:hh", "windows staged_bytes", mca=OSC)
 
 
 @everywhere
@@ -50,6 +50,7 @@ def test_a_nic_moves_device_memory_itself(site: Site, mca: Settings) -> None:
     assert result.nic["gpu_bytes"] > 16 << 20, str(result)
 
 
-@on([Fabric.DC], WITH_5_0)
+@on([Fabric.DC, Fabric.SRD], WITH_5_0)
 def test_such_a_nic_lets_osc_rdma_make_a_window_on_the_device(site: Site) -> None:
-    site.passes(line_of("one_sided"), "device_registrations", ranks=2, env={"NIC_GPU": 1})
+    line = line_of("one_sided", "tickets")
+    site.passes(line, "device_registrations atomics", ranks=2, env={"NIC_GPU": 1})

@@ -36,13 +36,16 @@ bool btl_uct_shim_allocation_at(const void *buffer, uint64_t *id)
     return stays;
 }
 
-/* Asking where a buffer is also gives a thread that has no CUDA context the buffer's. */
+/* Asking where a buffer is also gives a thread that has no CUDA context the buffer's. Without one, mem_copy fails. */
 int btl_uct_shim_device_copy(void *to, const void *from, size_t len)
 {
-    static const opal_accelerator_transfer_type_t directions[2][2] = {
-        {MCA_ACCELERATOR_TRANSFER_HTOH, MCA_ACCELERATOR_TRANSFER_HTOD},
-        {MCA_ACCELERATOR_TRANSFER_DTOH, MCA_ACCELERATOR_TRANSFER_DTOD},
-    };
+    bool is_from_device = btl_uct_shim_is_on_device(from), is_to_device = btl_uct_shim_is_on_device(to);
+    if (!is_from_device && !is_to_device) {
+        memmove(to, from, len);
+        return OPAL_SUCCESS;
+    }
     return host.opal_accelerator->mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from, len,
-                                           directions[btl_uct_shim_is_on_device(from)][btl_uct_shim_is_on_device(to)]);
+                                           !is_from_device ? MCA_ACCELERATOR_TRANSFER_HTOD
+                                           : is_to_device  ? MCA_ACCELERATOR_TRANSFER_DTOD
+                                                           : MCA_ACCELERATOR_TRANSFER_DTOH);
 }

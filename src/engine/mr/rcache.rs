@@ -126,7 +126,9 @@ impl Rcache {
         access: Access,
     ) -> Option<Arc<MemoryHandle>> {
         lanes.lane(lane).caps.reaches_gpus.then_some(())?;
-        let (allocation, range) = (accelerator.allocation_at(buffer.as_ptr())?, rounded(buffer, 1));
+        // osc/rdma rounds its accesses to a window outward to 8 bytes.
+        let range = rounded(buffer, if access == Access::Get { 1 } else { 8 });
+        let allocation = accelerator.allocation_at(buffer.as_ptr())?;
         let cached = &mut self.cache.lock().on_device;
         match cached.find(lane, &range).filter(|_| access == Access::Get) {
             Some((id, memory)) if *id == allocation => {

@@ -1,6 +1,6 @@
 //! The table of regions: the memory that peers may reach through this process's CPU.
 
-use crate::mem::{Accelerator, Buffer, BufferMut, Device};
+use crate::mem::{Accelerator, Atomic, Buffer, BufferMut, Device};
 use crate::proto::wire::{Handle, PackedKey, Target};
 use crate::uct::MemoryHandle;
 use rustc_hash::FxHashMap;
@@ -42,6 +42,16 @@ impl OnDevice<'_> {
 
     pub fn read(self, into: BufferMut) {
         self.accelerator.copy(into, self.bytes.read_only());
+    }
+
+    /// Returns the old value. Only the service's lock makes it atomic.
+    pub fn atomic(self, atomic: Atomic) -> u64 {
+        let mut word = [0; 8];
+        let copy = BufferMut::from(&mut word[..self.bytes.len()]);
+        self.accelerator.copy(copy, self.bytes.read_only());
+        let old = copy.atomic(atomic);
+        self.write(copy.read_only());
+        old
     }
 }
 

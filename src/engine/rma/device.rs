@@ -11,6 +11,7 @@ use crate::engine::endpoint::SendMode;
 use crate::engine::error::Error;
 use crate::engine::peer::Peer;
 use crate::engine::scope::Scope;
+use crate::engine::tuning;
 use crate::mem::{Accelerator, BufferMut, Lent};
 use crate::proto::wire::Handle;
 use std::collections::VecDeque;
@@ -51,7 +52,8 @@ impl Rma {
     ) -> Result<(), Refused> {
         let len = transfer.operation.extent();
         check_range(peer, &mut transfer, len)?;
-        if self.is_full() {
+        // The chunks are operations too, and must find room.
+        if self.operations.total() >= tuning::OPERATIONS - ACTIVE * DEPTH {
             return Err(Refused::Full);
         }
         let (handle, in_flight) = (*transfer.handle, self.operations.begin(scope, completion));

@@ -59,7 +59,9 @@ impl Path for Mapped {
                 Operation::Get(into) => {
                     regions.on_device(target, len, false).map(|from| from.read(into.buffer()))
                 }
-                Operation::Atomic(..) => None,
+                Operation::Atomic(atomic, into) => regions
+                    .on_device(target, len, true)
+                    .map(|word| into.buffer().write_word(word.atomic(*atomic))),
             })
         });
         self.end(in_flight, done.ok_or_else(|| out_of_range(peer, target.address, len)));

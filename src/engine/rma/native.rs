@@ -313,6 +313,8 @@ impl Path for Native {
 fn is_native_atomic(peer: &Peer, transfer: &Transfer) -> bool {
     let is_native = |width| peer.route.atomics.is_native(width, transfer.address);
     matches!(transfer.operation, Operation::Atomic(atomic, _) if is_native(atomic.width))
+        // No NIC reaches a GPU's memory that has no key, so every origin leaves it to the target.
+        && (transfer.handle.key_mask != 0 || transfer.handle.region & Handle::ON_DEVICE == 0)
 }
 
 fn atomic_rail(peer: &Peer, handle: &Handle) -> Option<Way> {

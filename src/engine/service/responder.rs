@@ -158,7 +158,7 @@ fn execute(
     Some(Ok(()))
 }
 
-/// The same for puts and gets on a GPU's memory.
+/// The same on a GPU's memory.
 #[cold]
 fn execute_on_device(
     regions: &Regions,
@@ -177,6 +177,10 @@ fn execute_on_device(
             let (from, mut bytes) = (regions.on_device(target, len, false)?, vec![0; len]);
             from.read(bytes.as_mut_slice().into());
             replies.finish_with(bytes.as_slice().into(), false);
+        }
+        Request::Atomic(atomic) => {
+            let old = regions.on_device(target, len, true)?.atomic(atomic).to_le_bytes();
+            replies.finish_with(Buffer::from(&old[..len]), false);
         }
         _ => return None,
     }

@@ -66,6 +66,7 @@ CASE(cut_long_get) {
     MPI_Win_lock_all(0, w.win);
     for (int round = 0; rank == 0 && round < 2; round++) {
         CHECK(round == 0 || system(getenv("CUT_LINK")) == 0, "$CUT_LINK failed");
+        pause_for(0.05);
         get_bytes(&w, bytes, MIB, 1, 0);
         MPI_Win_flush(1, w.win);
     }

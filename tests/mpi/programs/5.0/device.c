@@ -101,6 +101,33 @@ CASE(one_sided) {
     close_window_at(argument, &w);
 }
 
+/* More puts before one flush than a context has room for. */
+CASE(flood) {
+    enum { PUTS = 70000 };
+    struct window w = open_window_at(argument);
+    int64_t *local = (void *)allocate_at(argument[0], SIZE);
+    count_up(local, PUTS, rank, 3);
+    for (int i = 0; i < PUTS; i++) put_bytes(&w, local + i, 8, partner(), 8 * i);
+    MPI_Win_flush(partner(), w.win);
+    settle(&w);
+    CHECK(counts_up((void *)w.memory, PUTS, 1, partner(), 3), "the puts");
+    free_at(argument[0], local);
+    close_window_at(argument, &w);
+}
+
+/* Each rank takes tickets from its partner. On a rank's own word, osc/rdma would use the CPU. */
+CASE(tickets) {
+    enum { EACH = 50 };
+    struct window w = open_window_at(argument);
+    count_up((void *)w.memory, 1, 0, 0);
+    settle(&w);
+    for (int64_t i = 0, last = -1, ticket; i < EACH; i++, last = ticket)
+        CHECK((ticket = fetch_add(&w, 1, partner(), 0)) == last + 1, "ticket %ld", ticket);
+    settle(&w);
+    CHECK(counts_up((void *)w.memory, 1, 1, EACH, 0), "the count");
+    close_window_at(argument, &w);
+}
+
 CASE(strided_one_sided) {
     struct window w = open_window_at(argument);
     int64_t *local = (void *)allocate_at(argument[0], SIZE);
@@ -192,7 +219,7 @@ int main(int argc, char **argv) {
     static const struct test_case cases[] = {
         {"messages", messages},       {"strided", strided},         {"one_sided", one_sided},
         {"accumulates", accumulates}, {"collectives", collectives}, {"strided_one_sided", strided_one_sided},
-        {"round_trips", round_trips},
+        {"flood", flood},             {"tickets", tickets},         {"round_trips", round_trips},
     };
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

@@ -40,6 +40,7 @@ static inline int check_addr(const void *address, int *device, uint64_t *flags) 
 
 static inline int mem_copy(int to_device, int from_device, void *to, const void *from, size_t size, int kind) {
     (void)to_device, (void)from_device, (void)kind;
+    CHECK(slot_at(to) || slot_at(from), "a copy within the host needs no GPU, and may have none");
     memmove(backing(to, size), backing(from, size), size);
     return 0;
 }
@@ -86,15 +87,17 @@ static inline void *accelerator(int place) {
 
 #define ACCELERATOR(place, function) ((__typeof__(&function))accelerator(place))
 
+static inline bool is_on_device(const void *address) {
+    return ACCELERATOR(CHECK_ADDR, check_addr)(address, &(int){0}, &(uint64_t){0}) > 0;
+}
+
 /* `where` is `d` for the device, or `h` for the host. */
 static inline uint8_t *allocate_at(char where, size_t size) {
     void *made;
-    int device;
     __auto_type allocate_on_device = ACCELERATOR(MEM_ALLOC, mem_alloc);
     if (where == 'h') return allocate(size);
     CHECK(!allocate_on_device(ANY_DEVICE, &made, size), "no device memory");
-    CHECK(ACCELERATOR(CHECK_ADDR, check_addr)(made, &device, &(uint64_t){0}) > 0,
-          "Open MPI has found no GPU");
+    CHECK(is_on_device(made), "Open MPI has found no GPU");
     return made;
 }
 
@@ -104,7 +107,8 @@ static inline void free_at(char where, void *memory) {
 }
 
 static inline void copy(void *to, const void *from, size_t size) {
-    CHECK(!ACCELERATOR(MEM_COPY, mem_copy)(ANY_DEVICE, ANY_DEVICE, to, from, size, 0), "a copy failed");
+    if (!is_on_device(to) && !is_on_device(from)) memcpy(to, from, size);
+    else CHECK(!ACCELERATOR(MEM_COPY, mem_copy)(ANY_DEVICE, ANY_DEVICE, to, from, size, 0), "a copy failed");
 }
 
 /* The caller frees it. */
