@@ -125,8 +125,17 @@ impl Native {
     /// The rails that can carry a put or a get, best first, each with its weight.
     #[inline(always)]
     fn ways(&self, peer: &Peer, transfer: &Transfer) -> impl Iterator<Item = (Way, usize)> {
-        let able = if let Operation::Put(_) = transfer.operation { self.writers } else { u32::MAX };
-        let handle = transfer.handle;
+        self.ways_for(peer, matches!(transfer.operation, Operation::Put(_)), transfer.handle)
+    }
+
+    #[inline(always)]
+    fn ways_for(
+        &self,
+        peer: &Peer,
+        is_put: bool,
+        handle: &Handle,
+    ) -> impl Iterator<Item = (Way, usize)> {
+        let able = if is_put { self.writers } else { u32::MAX };
         peer.route.rails.iter().map_while(|rail| *rail).filter_map(move |rail| {
             let is_able = able >> rail.lanes.local & 1 == 1
                 && !(self.has_broken_rails.get() && self.is_broken(peer, rail.lanes));
@@ -248,11 +257,10 @@ impl Native {
         Some(key)
     }
 
+    /// It takes no [`Transfer`], which every caller would then have to keep in memory.
     #[inline(never)]
-    fn has_way(&self, peer: &Peer, transfer: &Transfer) -> bool {
-        !peer.is_self
-            && transfer.operation.extent() > 0
-            && self.ways(peer, transfer).next().is_some()
+    fn has_way(&self, peer: &Peer, is_put: bool, handle: &Handle) -> bool {
+        !peer.is_self && self.ways_for(peer, is_put, handle).next().is_some()
     }
 }
 
@@ -261,7 +269,12 @@ impl Path for Native {
     fn takes(&self, peer: &Peer, transfer: &Transfer) -> bool {
         match transfer.operation {
             Operation::Atomic(..) => is_native_atomic(peer, transfer),
-            _ => peer.has_rails() && self.has_way(peer, transfer),
+            _ => {
+                let is_put = matches!(transfer.operation, Operation::Put(_));
+                peer.has_rails()
+                    && transfer.operation.extent() > 0
+                    && self.has_way(peer, is_put, transfer.handle)
+            }
         }
     }
 

@@ -98,16 +98,17 @@ impl Responder {
         let (mut streams, regions) = (self.streams.borrow_mut(), self.regions.borrow());
         let replies = streams.get_mut(&sender).ok_or(Malformed::Field("sender"))?;
         let mut execute_all = || {
-            while let Some((target, request)) =
-                requests.next_request()?.filter(|_| replies.is_open())
-            {
-                match execute(&regions, (target, request), requests.is_at_end(), replies) {
+            loop {
+                // The rare way decodes a request again, so that the usual one keeps it in registers.
+                let again = requests.clone();
+                let Some(next) = requests.next_request()?.filter(|_| replies.is_open()) else {
+                    return Ok(());
+                };
+                match execute(&regions, next, requests.is_at_end(), replies) {
                     Some(outcome) => outcome.map(|()| self.counters.add(Counter::Served, 1))?,
-                    None => execute_on_device(&regions, (target, request), replies)
-                        .unwrap_or_else(|| replies.refuse(target.address, request.extent())),
+                    None => execute_on_device_or_refuse(&regions, again, replies),
                 }
             }
-            Ok(())
         };
         let outcome = execute_all();
         replies.send();
@@ -158,8 +159,19 @@ fn execute(
     Some(Ok(()))
 }
 
-/// The same on a GPU's memory.
 #[cold]
+#[inline(never)]
+fn execute_on_device_or_refuse(
+    regions: &Regions,
+    mut requests: Requests,
+    replies: &mut ReplyStream,
+) {
+    let (target, request) = requests.next_request().ok().flatten().expect("it has been decoded");
+    if execute_on_device(regions, (target, request), replies).is_none() {
+        replies.refuse(target.address, request.extent());
+    }
+}
+
 fn execute_on_device(
     regions: &Regions,
     (target, request): (Target, Request),

@@ -171,7 +171,7 @@ impl<'a> Requests<'a> {
         self.0.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_request(&mut self) -> Result<Option<(Target, Request<'a>)>, Malformed> {
         let input = &mut self.0;
         if input.0.is_empty() {
