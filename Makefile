@@ -109,10 +109,13 @@ test-mpi: hosts plugins ## Run tests/mpi on every host
 test-failover: hosts plugins ## Cut a NIC 200 times, and a TCP interface as often
 	CUTS=200 $(PYTHON) -m pytest tests/mpi/test_failover.py
 
+# qemu-user has no process_vm_readv.
+NEED_CMA := onesided::cma::a_message_that_is_exposed onesided::cma::a_put_of_any_size scopes::cma_reaches
+
 test-arm: own ## Run the Rust tests, and MPI and OpenSHMEM programs, for aarch64 under qemu-user
 	@$(NEED) arm
 	scripts/for-arm make plugin OMPI=4.1
-	scripts/for-arm cargo test --locked --workspace
+	scripts/for-arm cargo test --locked --workspace -- $(addprefix --skip ,$(NEED_CMA))
 	$(PYTHON) -m pytest tests/arm
 
 test-gpu: toolchain ## Run the device programs on a real GPU, and time them; TEST_OMPI=PREFIX of a 5.0 with CUDA or ROCm

@@ -54,12 +54,12 @@ impl Socket {
     /// Starts to connect. The socket becomes writable once that has ended.
     pub fn dial(from: IpAddr, to: SocketAddr, lane: u8, timeout: Duration) -> io::Result<Self> {
         let inner = unbound(from)?;
-        // Otherwise each connection would need a port of its own.
-        nix::sys::socket::setsockopt(
+        // Otherwise each connection would need a port of its own, as it does under an emulator that lacks this.
+        _ = nix::sys::socket::setsockopt(
             &inner,
             nix::sys::socket::sockopt::IpBindAddressNoPort,
             &true,
-        )?;
+        );
         inner.bind(&SocketAddr::new(from, 0).into())?;
         match inner.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
