@@ -18,7 +18,11 @@ fn verdict(outage: Duration, timeout: Duration) -> Option<Duration> {
             retries += 1;
             next = now + LONGEST_RETRY.min(FIRST_RETRY * (1 << retries));
         }
-        if liveness.is_lost(now, Sample { retries, since_acknowledgement: now }, timeout) {
+        if liveness.is_lost(
+            now,
+            Sample { retries, since_acknowledgement: now, acknowledged: None },
+            timeout,
+        ) {
             return Some(now);
         }
     }
@@ -43,8 +47,25 @@ fn a_peer_whose_kernel_answers_each_probe_is_never_lost_however_seldom_it_is_pro
         let mut liveness = Liveness::default();
         // Each look comes just as a probe is on its way.
         for now in (1..100).map(|probe| period * probe) {
-            let sample = Sample { retries: 1, since_acknowledgement: period - STEP };
+            let sample =
+                Sample { retries: 1, since_acknowledgement: period - STEP, acknowledged: None };
             assert!(!liveness.is_lost(now, sample, Duration::from_secs(1)));
         }
     }
+}
+
+#[test]
+fn a_peer_that_sends_but_cannot_hear_is_lost() {
+    let lost_at = |acknowledged: fn(u32) -> u64| {
+        let mut liveness = Liveness::default();
+        (1..20).find(|&second| {
+            let sample = Sample {
+                retries: second,
+                since_acknowledgement: STEP,
+                acknowledged: Some(acknowledged(second)),
+            };
+            liveness.is_lost(Duration::from_secs(second.into()), sample, Duration::from_secs(4))
+        })
+    };
+    assert_eq!((lost_at(|_| 100), lost_at(u64::from)), (Some(8), None));
 }

@@ -155,6 +155,8 @@ impl Inboxes {
     pub fn close(&self, number: u64, is_for_nic: bool) {
         let inbox = self.open.lock().0.remove(&number).expect("it was open");
         if !is_for_nic {
+            // qemu-user only pretends to drop pages, so the counters and stamps are wiped first.
+            inbox.bytes(0, self.banks.start).write(&vec![0; self.banks.start]);
             inbox.file.clear(inbox.offset, self.inbox_len);
             self.free.lock().0.push(inbox);
         }

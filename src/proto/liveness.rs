@@ -15,6 +15,9 @@ pub struct Sample {
     /// Retransmissions and probes since the last acknowledgement.
     pub retries: u32,
     pub since_acknowledgement: Duration,
+    /// While bytes are being sent again, how many have been acknowledged in all. Only more of those are then
+    /// an answer: if one direction still works, the peer's own retries count as acknowledgements too.
+    pub acknowledged: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,6 +26,7 @@ pub struct Liveness(Option<Silence>);
 #[derive(Clone, Copy, Debug)]
 struct Silence {
     since: Duration,
+    acknowledged: Option<u64>,
     /// The retries that had been sent when the timeout passed.
     retries_in_time: Option<u32>,
     /// When one more was seen.
@@ -33,9 +37,17 @@ impl Liveness {
     /// For how long retries have gone unanswered. `now` may run a little backwards, when threads take turns.
     pub fn silence(&mut self, now: Duration, sample: Sample) -> Option<Duration> {
         self.0.take_if(|silence| {
-            sample.retries == 0 || sample.since_acknowledgement < now.saturating_sub(silence.since)
+            let is_stuck =
+                sample.acknowledged.is_some() && sample.acknowledged == silence.acknowledged;
+            sample.retries == 0
+                || (!is_stuck && sample.since_acknowledgement < now.saturating_sub(silence.since))
         });
-        let new = Silence { since: now, retries_in_time: None, last_retry: None };
+        let new = Silence {
+            since: now,
+            acknowledged: sample.acknowledged,
+            retries_in_time: None,
+            last_retry: None,
+        };
         (sample.retries > 0).then(|| now.saturating_sub(self.0.get_or_insert(new).since))
     }
 

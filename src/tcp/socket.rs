@@ -200,5 +200,6 @@ fn sample_of(info: &libc::tcp_info) -> Sample {
     Sample {
         retries: u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes),
         since_acknowledgement: Duration::from_millis(info.tcpi_last_ack_recv.into()),
+        acknowledged: (info.tcpi_retransmits > 0).then_some(info.tcpi_bytes_acked),
     }
 }

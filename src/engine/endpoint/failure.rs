@@ -76,9 +76,11 @@ impl Endpoint {
         self.state.set(State::Open);
     }
 
-    /// Those that fail with it.
+    /// Those that fail with it. They have been open if it has.
     pub fn take_riders(&self) -> Vec<Rc<Self>> {
-        self.riders.take().iter().filter_map(Weak::upgrade).collect()
+        let riders: Vec<_> = self.riders.take().iter().filter_map(Weak::upgrade).collect();
+        riders.iter().for_each(|rider| rider.was_open.set(rider.was_open() || self.was_open()));
+        riders
     }
 
     pub fn take_former_connection(&self) -> Option<Box<dyn Connection>> {
