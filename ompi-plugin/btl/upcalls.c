@@ -2,8 +2,8 @@
 #include "btl/host.h"
 #include "series_btl.h"
 
-/* OMPI_MPI_STATE_INIT_STARTED and _COMPLETED. Their header would pull in all of the MPI layer's. */
-enum { MPI_STARTING = 1, MPI_RUNNING = 2 };
+/* OMPI_MPI_STATE_INIT_STARTED, _INIT_COMPLETED and _FINALIZE_COMPLETED. Their header would pull in all of the MPI layer's. */
+enum { MPI_STARTING = 1, MPI_RUNNING = 2, MPI_ENDED = 5 };
 
 const struct btl_uct_convertor_layout btl_uct_shim_convertor = {
     .flags = offsetof(opal_convertor_t, flags),
@@ -72,11 +72,12 @@ bool btl_uct_shim_is_verbose(void)
 }
 
 /* ompi_mpi_state, if MPI_Finalize will wait for every rank in a fence. 0 if async_mpi_finalize turns that
- * fence off, or without libmpi. */
+ * fence off, without libmpi, or in a session that has outlasted MPI_Finalize. */
 static int fenced_state(void)
 {
     const bool *skips_fence = host_parameter("async", "mpi", "finalize");
-    return host.mpi_state && !(skips_fence && *skips_fence) ? *host.mpi_state : 0;
+    int state = host.mpi_state && !(skips_fence && *skips_fence) ? *host.mpi_state : 0;
+    return state == MPI_ENDED ? 0 : state;
 }
 
 bool btl_uct_shim_is_in_mpi_init(void)

@@ -2,7 +2,6 @@
 
 use super::communicators::Message;
 use super::credit;
-use super::outbound::ending_of;
 use super::queues::Pattern;
 use super::remote::{RemoteId, Unopened};
 use super::request::{Ending, Outcome, Request};
@@ -60,31 +59,31 @@ impl<R: Request> State<R> {
             }
         };
         if let Some(message) = self.communicators.withdraw(envelope, is_it) {
-            self.discard(from, message, Kind::Cancelled);
+            self.discard(from, message);
         }
     }
 
-    /// Its senders go on as if their messages had been received.
+    /// A send that waits for its receiver ends as cancelled, which its sender may yet ask for.
     pub fn remove_communicator(&mut self, index: usize) {
         let Some(mut communicator) = self.communicators.remove(index) else { return };
         for (envelope, message) in std::mem::take(&mut communicator.unexpected).into_messages() {
             let from = communicator.remote(envelope.source() as usize, &mut self.remotes);
-            self.discard(from, message, Kind::Done);
+            self.discard(from, message);
         }
     }
 
-    fn discard(&mut self, from: RemoteId, message: Message, answer: Kind) {
+    fn discard(&mut self, from: RemoteId, message: Message) {
         match message {
             Message::Eager(bytes) => self.remotes.release(from, credit::charge(bytes.len())),
             Message::Stream { inbound, .. } => {
-                self.inbound[inbound as usize].sink = Sink::Discard(answer);
+                self.inbound[inbound as usize].sink = Sink::Discard;
                 self.settle(inbound);
             }
             Message::Offer { send, .. } if from == RemoteId::SELF => {
-                self.end_send(send, ending_of(answer))
+                self.end_send(send, Ending::Cancelled)
             }
             Message::Offer { send, handle, .. } => {
-                self.remotes.notify(from, answer, send, 0);
+                self.remotes.notify(from, Kind::Cancelled, send, 0);
                 self.remotes.release(from, handle.map_or(0, |_| credit::OF_HANDLE));
             }
         }

@@ -251,14 +251,12 @@ impl<R: Request> Matching<R> {
         self.enter_locked(false, progress).unwrap_or_default()
     }
 
-    /// Unless every rank `has_finished`, it waits for the sends that the program has freed. Returns how
-    /// many of those it gave up, after a peer's timeout of silence.
+    /// Waits for the sends that are still on their way, except to our own job's ranks if it `has_finished`.
+    /// Returns how many it gave up, after a peer's timeout of silence.
     pub fn close(self, has_finished: bool) -> usize {
         let worker = self.shared.turns.take().expect("it is closed once");
-        let unreceived = || match has_finished {
-            true => 0,
-            false => worker.state().remotes.iter_mut().map(|remote| remote.awaited_sends()).sum(),
-        };
+        let finished = has_finished.then_some(self.engine.name().job);
+        let unreceived = || worker.state().remotes.awaited_sends(finished);
         let mut last_heard = Instant::now();
         while unreceived() > 0 && last_heard.elapsed() < self.engine.settings().peer_timeout {
             match worker.progress() + self.engine.progress() {
@@ -268,7 +266,7 @@ impl<R: Request> Matching<R> {
         }
         worker.context.drain(has_finished, || {
             worker.progress();
-            has_finished || !worker.state().remotes.has_unsent()
+            !worker.state().remotes.owes_frames(finished)
         });
         unreceived()
     }

@@ -309,7 +309,7 @@ impl<R: Request> State<R> {
                 store(receive, inbound.arrived - staged.len(), &staged);
             }
             Sink::Receive(_) => return (self.has_staged, self.has_work) = (true, true),
-            Sink::Discard(_) => inbound.staged = Vec::new(),
+            Sink::Discard => inbound.staged = Vec::new(),
         }
         if inbound.arrived == inbound.expected {
             self.finish_inbound(key, Kind::Copied);
@@ -320,7 +320,7 @@ impl<R: Request> State<R> {
         let Inbound { envelope, from, send, flags, len, expected, sink, charge, began, .. } =
             self.inbound.remove(key as usize);
         if flags.contains(Flags::AWAITS_DONE) {
-            let answer = if let Sink::Discard(answer) = sink { answer } else { Kind::Done };
+            let answer = if matches!(sink, Sink::Discard) { Kind::Cancelled } else { Kind::Done };
             self.remotes.notify(from, answer, send, 0);
         }
         if flags.contains(Flags::TIMED) {

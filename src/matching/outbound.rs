@@ -206,7 +206,7 @@ fn pack_by_detour(request: &impl Request, offset: usize, frame: BufferMut) -> us
     }
 }
 
-pub fn ending_of(answer: Kind) -> Ending {
+fn ending_of(answer: Kind) -> Ending {
     if answer == Kind::Cancelled { Ending::Cancelled } else { Ending::Complete }
 }
 

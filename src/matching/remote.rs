@@ -55,7 +55,7 @@ pub struct Remote {
 
 impl Remote {
     /// Our unfinished sends to it, if it may still receive them.
-    pub fn awaited_sends(&self) -> usize {
+    fn awaited_sends(&self) -> usize {
         self.endpoint.as_ref().filter(|endpoint| !endpoint.has_failed()).map_or(0, |_| self.sends)
     }
 
@@ -116,6 +116,20 @@ impl Remotes {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Remote> {
         self.all.iter_mut()
+    }
+
+    /// Our unfinished sends that may still be received, outside the job that has `finished`.
+    pub fn awaited_sends(&self, finished: Option<u32>) -> usize {
+        self.outside(finished).map(Remote::awaited_sends).sum()
+    }
+
+    /// Whether a frame waits for a remote outside the job that has `finished`.
+    pub fn owes_frames(&self, finished: Option<u32>) -> bool {
+        self.outside(finished).any(Remote::has_unsent)
+    }
+
+    fn outside(&self, job: Option<u32>) -> impl Iterator<Item = &Remote> {
+        self.all.iter().filter(move |remote| Some(remote.name.job) != job)
     }
 
     /// We no longer hold what a sender was charged for.

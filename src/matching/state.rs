@@ -5,7 +5,7 @@ use super::queues::Pattern;
 use super::remote::{RemoteId, Remotes};
 use super::request::{Ending, Outcome, Request};
 use crate::engine::{Counter, Counters, Registration};
-use crate::proto::wire::matching::{Envelope, Flags, Kind, Opening};
+use crate::proto::wire::matching::{Envelope, Flags, Opening};
 use crate::proto::wire::{Handle, SenderId};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -110,8 +110,8 @@ pub struct Inbound<R> {
 pub enum Sink<R> {
     Unmatched,
     Receive(R),
-    /// Its send has been cancelled or its communicator freed. This is what its sender is told.
-    Discard(Kind),
+    /// Its send has been cancelled or its communicator freed.
+    Discard,
 }
 
 /// Ends requests.

@@ -65,7 +65,10 @@ impl<R: Request> Worker<R> {
         let state = &mut *self.state();
         if let Some(remote) = state.submit(to, request, is_synchronous) {
             state.pump(&self.context, remote);
-            state.copy_if_connecting(remote);
+            // Only the helper would send the copy while the program waits outside our calls.
+            if self.context.engine().settings().async_progress {
+                state.copy_if_connecting(remote);
+            }
             state.remotes.list(remote);
             state.has_work = true;
         }

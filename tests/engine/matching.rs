@@ -159,14 +159,23 @@ fn a_freed_communicator_lets_its_senders_go_on(domains: &str) {
         (0..2).for_each(|rank| {
             assert!(pair.sides[rank].add_communicator((1, 1), rank as u32, Ranks(2)))
         });
-        _ = (LENGTHS.map(|len| pair.send(1, len, len as i32)), pair.receive(0, 0));
+        let [.., longest, _] = LENGTHS.map(|len| pair.send(1, len, len as i32));
+        pair.receive(0, 0);
         let mut unfinished = LENGTHS.len() + 2;
         pair.send(0, 0, round);
         while pair.sides[1].probe((1, Pattern::new(0, 7)), false).is_none() {
             unfinished -= pair.progress();
         }
         pair.sides[1].remove_communicator(1);
-        pair.finish(unfinished);
+        let mut ended = Vec::new();
+        pair.job.run_until(|| {
+            ended.extend(pair.sides.iter().flat_map(|side| side.progress().1));
+            ended.len() == unfinished
+        });
+        // It waited for a receive, so it must not look delivered.
+        let (_, outcome) =
+            ended.iter().find(|(id, _)| *id == Arc::as_ptr(&longest).addr()).unwrap();
+        assert_eq!(outcome.ending, Ending::Cancelled);
         pair.sides[0].remove_communicator(1);
     }
     pair.job.assert_no_error();

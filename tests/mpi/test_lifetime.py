@@ -120,3 +120,12 @@ def test_valgrind_finds_nothing_in_the_plugin(site: Site, tmp_path: Path) -> Non
     errors = [error for log in logs for error in ElementTree.parse(log).iterfind("error")]
     ours = [error for error in errors if "btl_uct" in _first_owner(error)]
     assert not ours, "\n".join(ElementTree.tostring(error, "unicode") for error in ours[:3])
+
+
+@on(ONE_HOST)
+@pytest.mark.parametrize("has_helper", [0, 1])
+def test_a_child_sends_and_disconnects_at_once(site: Site, has_helper: int) -> None:
+    line = "spawn late_parent:disconnects"
+    result = spawning(site, line, {"btl_uct_async_progress": has_helper})
+    assert_passed(result, line)
+    assert_counted(result, "sends receives")

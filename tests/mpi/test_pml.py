@@ -184,6 +184,16 @@ def test_spawn(site: Site) -> None:
 
 
 @on(ONE_HOST)
+@pytest.mark.parametrize("has_helper", [0, 1])
+@pytest.mark.parametrize("case", ["late_parent", "late_parent:disconnects"])
+def test_a_child_that_leaves_early_loses_no_send(site: Site, case: str, has_helper: int) -> None:
+    result = spawning(site, f"spawn {case}", {**PML, "btl_uct_async_progress": has_helper})
+    assert_passed(result, f"spawn {case}")
+    assert "ok early_child" in result.stdout, str(result)
+    assert_counted(result, "matches")
+
+
+@on(ONE_HOST)
 def test_connect_and_accept(site: Site) -> None:
     passes(site, "calls connected", ranks=4)
 
@@ -200,7 +210,7 @@ def test_sessions(site: Site) -> None:
 
 
 @on(ONE_HOST, WITH_5_0)
-@pytest.mark.parametrize("case", ["late_threads", "late_receiver"])
+@pytest.mark.parametrize("case", ["late_threads", "late_receiver", "late_receiver:finalized"])
 def test_session_cases(site: Site, case: str) -> None:
     passes(site, f"5.0/sessions {case}", mca={"mpi_yield_when_idle": 1})
 

@@ -81,9 +81,47 @@ CASE(child) {
     greet(parents, true, *argument);
 }
 
+/* A child's first message completes, and it calls MPI_Finalize, before its parent calls MPI again. */
+CASE(late_parent) {
+    static uint8_t last[8 * MIB];
+    MPI_Comm child;
+    int first = 0;
+    bool disconnects = *argument;
+    MPI_Comm_spawn(program, (char *[]){disconnects ? "early_child:disconnects" : "early_child", NULL}, 1, MPI_INFO_NULL, 0,
+                   WORLD, &child, MPI_ERRCODES_IGNORE);
+    pause_for(2.5);
+    if (rank == ranks - 1) {
+        MPI_Recv(&first, 1, MPI_INT, 0, 0, child, MPI_STATUS_IGNORE);
+        CHECK(first == 42, "%d", first);
+        if (!disconnects) {
+            MPI_Recv(last, sizeof last, MPI_BYTE, 0, 0, child, MPI_STATUS_IGNORE);
+            CHECK(holds(last, sizeof last, 1), "the freed send");
+        }
+    }
+    if (disconnects) MPI_Comm_disconnect(&child);
+}
+
+/* Open MPI's MPI_Comm_disconnect waits without progress. Without it, nothing waits for the parent. */
+CASE(early_child) {
+    static uint8_t last[8 * MIB];
+    MPI_Comm parents;
+    MPI_Request request;
+    int count;
+    MPI_Comm_get_parent(&parents);
+    MPI_Comm_remote_size(parents, &count);
+    MPI_Send(&(int){42}, 1, MPI_INT, count - 1, 0, parents);
+    if (*argument) {
+        MPI_Comm_disconnect(&parents);
+    } else {
+        fill(last, sizeof last, 1);
+        MPI_Isend(last, sizeof last, MPI_BYTE, count - 1, 0, parents, &request), MPI_Request_free(&request);
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct test_case cases[] = {
-        {"parent", parent}, {"child", child}, {"generations", generations}};
+        {"parent", parent}, {"child", child}, {"generations", generations},
+        {"late_parent", late_parent}, {"early_child", early_child}};
     program = argv[0];
     return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, COUNT(cases));
 }

@@ -106,13 +106,16 @@ CASE(late_threads) {
     MPI_Finalize();
 }
 
-/* A session has no closing barrier. The sender leaves with sends that it has completed, and one that it has freed. */
+/* A session has no closing barrier. The sender leaves with sends that it has completed, and one that it has freed.
+ * With an argument, the session outlasts an MPI_Finalize. */
 CASE(late_receiver) {
     enum { SENDS = 8, SIZE = 300000 };
     static uint8_t bytes[SENDS][SIZE], last[8 * MIB];
     MPI_Session session;
     MPI_Request request;
+    if (*argument) MPI_Init(NULL, NULL);
     MPI_Comm comm = open_session(&session, "MPI_THREAD_SINGLE");
+    if (*argument) MPI_Finalize();
     MPI_Barrier(comm);
     if (leads()) {
         for (int i = 0; i < SENDS; i++) fill(bytes[i], SIZE, i), MPI_Send(bytes[i], SIZE / (i + 1), MPI_BYTE, partner(), 0, comm);
