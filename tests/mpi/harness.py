@@ -144,9 +144,9 @@ def each_flavour(*cases: str) -> str:
 
 
 def unfinished_cases(result: Result, line: str) -> list[str]:
-    printed = result.stdout.splitlines()
+    """5.0's launcher may put half a line of a rank's stderr before its next line of stdout."""
     cases = [word for word in line.split()[1:] if not word.startswith(("scale=", "info="))]
-    return [case for case in cases if f"ok {case}" not in printed]
+    return [case for case in cases if f"ok {case}\n" not in result.stdout]
 
 
 def assert_passed(result: Result, line: str) -> None:
