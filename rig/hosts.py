@@ -151,5 +151,5 @@ def _named(variable: str) -> Path | None:
 
 
 _PREFIX = _named("TEST_OMPI")
-GIVEN = _PREFIX and at_prefix(_PREFIX, _named("TEST_MPIRUN"))
+GIVEN = at_prefix(_PREFIX, _named("TEST_MPIRUN")) if _PREFIX else None
 """The Open MPI in TEST_OMPI, which takes the place of all others in tests/mpi."""
