@@ -32,10 +32,15 @@ ENV = {
 }
 
 
-def passes(site: Site, line: str, counting: str, **options: Unpack[Options]) -> Result:
+def passes(
+    site: Site, line: str, counting: str, log: Path | None = None, **options: Unpack[Options]
+) -> Result:
     options["env"] = options["launcher_env"] = ENV
     options["timeout"] = 180
-    result = site.passes(line, counting, **options)
+    if log:
+        result = site.passes_with_log(line, counting, log, **options)
+    else:
+        result = site.passes(line, counting, **options)
     assert "AddressSanitizer" not in result.output, str(result)
     return result
 
@@ -80,10 +85,10 @@ def test_attached_and_remapped_memory(site: Site) -> None:
 
 
 @on(FABRICS, HOSTS)
-def test_windows(site: Site) -> None:
+def test_windows(site: Site, tmp_path: Path) -> None:
     passes(site, "model scale=40 rounds:7", "window_operations", mca=osc.OSC)
     line = f"windows {each_flavour('bad_input', 'left_open')} attaching"
-    passes(site, line, "window_operations", mca=osc.OSC)
+    passes(site, line, "window_operations", tmp_path / "stderr", mca=osc.OSC)
 
 
 @on(ONE_HOST, HOSTS)

@@ -159,7 +159,7 @@ fn a_freed_communicator_lets_its_senders_go_on(domains: &str) {
         (0..2).for_each(|rank| {
             assert!(pair.sides[rank].add_communicator((1, 1), rank as u32, Ranks(2)))
         });
-        let [.., longest, _] = LENGTHS.map(|len| pair.send(1, len, len as i32));
+        let [_, _, middle, longest, _] = LENGTHS.map(|len| pair.send(1, len, len as i32));
         pair.receive(0, 0);
         let mut unfinished = LENGTHS.len() + 2;
         pair.send(0, 0, round);
@@ -172,10 +172,15 @@ fn a_freed_communicator_lets_its_senders_go_on(domains: &str) {
             ended.extend(pair.sides.iter().flat_map(|side| side.progress().1));
             ended.len() == unfinished
         });
-        // It waited for a receive, so it must not look delivered.
-        let (_, outcome) =
-            ended.iter().find(|(id, _)| *id == Arc::as_ptr(&longest).addr()).unwrap();
-        assert_eq!(outcome.ending, Ending::Cancelled);
+        // The longest waited for a receive, so it must not look delivered. So does the middle one, by cma.
+        let id_of = |memory: &Arc<Memory>| Arc::as_ptr(memory).addr();
+        assert!(ended.iter().any(|&(id, _)| id == id_of(&longest)));
+        for (id, Outcome { ending, .. }) in ended {
+            match id == id_of(&longest) || (id == id_of(&middle) && ending != Ending::Complete) {
+                true => assert_eq!(ending, Ending::Cancelled),
+                false => assert_eq!(ending, Ending::Complete),
+            }
+        }
         pair.sides[0].remove_communicator(1);
     }
     pair.job.assert_no_error();

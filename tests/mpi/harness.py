@@ -119,6 +119,20 @@ class Site:
         assert_counted(result, counting)
         return result
 
+    def passes_with_log(
+        self, line: str, counting: str, log: Path, **options: Unpack[Options]
+    ) -> Result:
+        """Like `passes`, for ranks that print many errors at once, which here bypass the launcher.
+
+        It would cut them in mid-line, and 5.0's may then move a half to stdout.
+        """
+        options["env"] = {**options.get("env", {}), "STDERR_FILE": str(log)}
+        result = self.run(line, **options)
+        result = replace(result, stderr=result.stderr + log.read_text())
+        assert_passed(result, line)
+        assert_counted(result, counting)
+        return result
+
 
 def on(
     fabrics: Sequence[Fabric] = (Fabric.SHM,), hosts: Sequence[Host] = MAIN_HOSTS
@@ -144,9 +158,9 @@ def each_flavour(*cases: str) -> str:
 
 
 def unfinished_cases(result: Result, line: str) -> list[str]:
-    """5.0's launcher may put half a line of a rank's stderr before its next line of stdout."""
+    printed = result.stdout.splitlines()
     cases = [word for word in line.split()[1:] if not word.startswith(("scale=", "info="))]
-    return [case for case in cases if f"ok {case}\n" not in result.stdout]
+    return [case for case in cases if f"ok {case}" not in printed]
 
 
 def assert_passed(result: Result, line: str) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -183,12 +182,8 @@ def test_shared_windows_stay_with_osc_sm(site: Site) -> None:
 
 @on(MAIN_FABRICS)
 def test_bad_input_is_named_and_changes_nothing(site: Site, tmp_path: Path) -> None:
-    # The launcher cuts so many messages in mid-line, and 5.0's may then move a half to stdout.
     line, log = f"windows {each_flavour('bad_input')} no_memory", tmp_path / "stderr"
-    result = site.run(line, ["sh", "-c", 'exec "$@" 2>>"$0"', log], ranks=2, mca=OSC)
-    result = replace(result, stderr=result.stderr + log.read_text())
-    assert_passed(result, line)
-    assert_counted(result, "windows window_operations")
+    result = site.passes_with_log(line, "windows window_operations", log, ranks=2, mca=OSC)
     assert_said(
         result,
         "MPI_Put: 8 bytes at offset 1048569 lie outside the 1048576 bytes that rank 1 has",

@@ -62,6 +62,8 @@ static inline void run_case(const char *word, const struct test_case *cases, int
 static inline int run_cases(int argc, char **argv, int thread_level, const struct test_case *cases,
                             int count) {
     int provided;
+    const char *log = getenv("STDERR_FILE");
+    if (log) dup2(fileno(fopen(log, "a")), STDERR_FILENO);
     MPI_Init_thread(&argc, &argv, thread_level, &provided);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
